@@ -1,0 +1,58 @@
+//! A cursor into the store's history.
+
+use std::sync::Arc;
+
+use parking_lot::RwLock;
+use tokio::sync::watch;
+
+use crate::state::State;
+use crate::{Event, ReadError, Revision};
+
+/// Bounds how long one read holds the lock.
+const SCAN: usize = 512;
+
+/// Follows the writes to one prefix, in order and without gaps.
+pub struct Watcher {
+    state: Arc<RwLock<State>>,
+    commits: watch::Receiver<()>,
+    prefix: Box<str>,
+    position: Revision,
+}
+
+impl Watcher {
+    pub(crate) fn new(state: Arc<RwLock<State>>, commits: watch::Receiver<()>, prefix: &str, after: Revision) -> Self {
+        Self { state, commits, prefix: prefix.into(), position: after }
+    }
+
+    /// The revision up to which every event has been returned.
+    pub fn position(&self) -> Revision {
+        self.position
+    }
+
+    /// Waits for one or more events, and fails once the watcher has fallen behind the history. Cancel-safe.
+    pub async fn next(&mut self) -> Result<Vec<Event>, ReadError> {
+        loop {
+            self.commits.mark_unchanged();
+            let (events, caught_up) = self.scan()?;
+            if !events.is_empty() {
+                return Ok(events);
+            }
+            if caught_up && self.commits.changed().await.is_err() {
+                // The store is closed, so nothing more will happen.
+                std::future::pending::<()>().await;
+            }
+        }
+    }
+
+    fn scan(&mut self) -> Result<(Vec<Event>, bool), ReadError> {
+        let state = self.state.read();
+        let mut events = Vec::new();
+        for event in state.since(self.position)?.take(SCAN) {
+            self.position = event.revision;
+            if event.key.starts_with(&*self.prefix) {
+                events.push(event.clone());
+            }
+        }
+        Ok((events, self.position == state.revision()))
+    }
+}
