@@ -1,0 +1,85 @@
+//! `muster.sh/v1alpha1` Placement.
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::kind::Column;
+use crate::meta::{Lenient, ObjectMeta};
+use crate::names::MUSTER_GROUP;
+use crate::validation::{Checks, Format, Validate};
+use crate::{Kind, Version};
+
+/// A decision to bind a gang, stored before the first bind and deleted after the last, so that a
+/// dispatcher that stops in between can finish it. Only the dispatcher writes Placements.
+#[derive(Clone, Debug, PartialEq, Deserialize, JsonSchema)]
+pub struct Placement {
+    /// The object's identity.
+    #[serde(default)]
+    pub metadata: ObjectMeta,
+    /// The decision. Cannot be changed.
+    pub spec: PlacementSpec,
+}
+
+/// Which pods go on which nodes.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct PlacementSpec {
+    /// The namespace of the group and its pods.
+    pub namespace: String,
+    /// The name of the group.
+    pub group: String,
+    /// The term of the dispatcher that decided.
+    pub epoch: i64,
+    /// The pods to bind.
+    pub members: Vec<Member>,
+}
+
+/// One pod and its node.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Member {
+    /// The pod's name.
+    pub name: String,
+    /// The pod's UID.
+    pub uid: String,
+    /// The node's name.
+    pub node: String,
+}
+
+impl Validate for Placement {
+    fn validate(&self, old: Option<&Self>, checks: &mut Checks) {
+        checks.at("spec", |checks| {
+            checks.text_at("namespace", &self.spec.namespace, Format::DnsLabel);
+            checks.text_at("group", &self.spec.group, Format::DnsSubdomain);
+            checks.at("epoch", |checks| checks.at_least(self.spec.epoch, 0));
+            checks.list("members", &self.spec.members, usize::MAX, |checks, member| {
+                checks.text_at("name", &member.name, Format::DnsSubdomain);
+                checks.text_at("uid", &member.uid, Format::NonEmpty);
+                checks.text_at("node", &member.node, Format::DnsSubdomain);
+            });
+        });
+        if let Some(old) = old {
+            checks.immutable("spec", &self.spec, &old.spec);
+        }
+    }
+}
+
+/// The declaration of Placement.
+pub fn kind() -> Kind {
+    Kind {
+        namespaced: false,
+        columns: &[
+            Column {
+                name: "Group",
+                description: "The gang being bound.",
+                wide: false,
+                cell: |it| format!("{}/{}", it["spec"]["namespace"].text(), it["spec"]["group"].text()),
+            },
+            Column {
+                name: "Members",
+                description: "The number of pods to bind.",
+                wide: false,
+                cell: |it| it["spec"]["members"].items().len().to_string(),
+            },
+        ],
+        ..Kind::new(MUSTER_GROUP, "Placement", "placements", vec![Version::of::<Placement>("v1alpha1")])
+    }
+}
