@@ -1,0 +1,157 @@
+//! From an HTTP request to the operation that answers it.
+
+use std::collections::HashMap;
+use std::convert::Infallible;
+use std::time::Duration;
+
+use bytes::Bytes;
+use http::header::{ACCEPT, CONTENT_TYPE, HeaderName, WARNING};
+use http::{HeaderMap, HeaderValue, Request, StatusCode};
+use http_body_util::combinators::UnsyncBoxBody;
+use http_body_util::{BodyExt, Full, LengthLimitError, Limited};
+use muster_api::Kind;
+use muster_api::kind::Status;
+use muster_store::Store;
+use tokio_util::sync::CancellationToken;
+use tracing::Instrument;
+
+use crate::admission::Admission;
+use crate::auth::{Access, Peer};
+use crate::codec::{JSON, MOST_BYTES};
+use crate::discovery::Documents;
+use crate::error::{ApiError, Result};
+use crate::query::Query;
+use crate::render::Renderer;
+use crate::rest::Call;
+use crate::route::{Route, Target, Verb};
+
+const BODY_TIMEOUT: Duration = Duration::from_secs(60);
+
+pub(crate) type Body = UnsyncBoxBody<Bytes, Infallible>;
+pub(crate) type Response = http::Response<Body>;
+
+pub(crate) struct Api {
+    pub store: Store,
+    pub admission: Admission,
+    pub shutdown: CancellationToken,
+    kinds: HashMap<&'static str, Vec<Kind>>,
+    access: Access,
+    documents: Documents,
+}
+
+impl Api {
+    pub(crate) fn new(
+        all: Vec<Kind>,
+        store: Store,
+        access: Access,
+        admission: Admission,
+        shutdown: CancellationToken,
+    ) -> Self {
+        let documents = Documents::describing(&all);
+        let mut kinds: HashMap<_, Vec<_>> = HashMap::new();
+        all.into_iter().for_each(|kind| kinds.entry(kind.group).or_default().push(kind));
+        Self { store, admission, shutdown, kinds, access, documents }
+    }
+
+    pub(crate) async fn handle<B>(&self, peer: &Peer, request: Request<B>) -> Response
+    where
+        B: hyper::body::Body<Error: std::error::Error + Send + Sync + 'static>,
+    {
+        if matches!(request.uri().path(), "/healthz" | "/livez" | "/readyz") {
+            return respond(StatusCode::OK, "text/plain", "ok");
+        }
+        let span = tracing::info_span!("request", otel.kind = "server", method = %request.method(), path = request.uri().path());
+        let traceparent = header(request.headers(), HeaderName::from_static(muster_telemetry::TRACEPARENT));
+        let span = muster_telemetry::continue_trace(span, traceparent);
+        let mut warnings = Vec::new();
+        let mut response = self.answer(peer, request, &mut warnings).instrument(span).await.unwrap_or_else(|error| {
+            if error.code() == StatusCode::INTERNAL_SERVER_ERROR {
+                tracing::error!(%error, "a request failed");
+            }
+            respond(error.code(), JSON, error.status().to_string())
+        });
+        for warning in warnings.iter().filter_map(|text| HeaderValue::try_from(format!("299 - {text:?}")).ok()) {
+            response.headers_mut().append(WARNING, warning);
+        }
+        response
+    }
+
+    async fn answer<B>(&self, peer: &Peer, request: Request<B>, warnings: &mut Vec<String>) -> Result<Response>
+    where
+        B: hyper::body::Body<Error: std::error::Error + Send + Sync + 'static>,
+    {
+        let (head, body) = request.into_parts();
+        let query = Query::parse(head.uri.query());
+        let route = Route::parse(&head.method, head.uri.path(), &query)?;
+        self.access.check(peer, &head.headers, &route).await?;
+        let target = match &route {
+            Route::Document { verb, path } if verb == "get" => return self.documents.serve(path, &head.headers),
+            Route::Document { .. } => return Err(ApiError::method_not_allowed()),
+            Route::Resource(target) => target,
+        };
+        let kinds = self.kinds.get(target.group.as_str()).map_or(&[][..], Vec::as_slice);
+        let kind = kinds.iter().find(|kind| kind.plural == target.plural).ok_or_else(ApiError::no_such_path)?;
+        let version = kind.versions.iter().find(|it| it.name == target.version).ok_or_else(ApiError::no_such_path)?;
+        check_scope(kind, target)?;
+        let renderer = Renderer::negotiate(kind, version, target.verb, header(&head.headers, ACCEPT), &query)?;
+        let call = Call { api: self, kind, version, target, query: &query, headers: &head.headers, renderer };
+        match (target.verb, target.subresource.as_str()) {
+            (verb, "status") if kind.status != Status::None && !Verb::ON_STATUS.contains(&verb) => {
+                return Err(ApiError::method_not_allowed());
+            }
+            (_, "status") if kind.status != Status::None => {}
+            (_, "") => {}
+            (verb, name) => {
+                let action = kind.actions.iter().find(|action| action.name == name && verb == Verb::Create);
+                return call.act(action.ok_or_else(ApiError::no_such_path)?, &read(body).await?).await;
+            }
+        }
+        match target.verb {
+            Verb::Get => call.get(),
+            Verb::List => call.list(),
+            Verb::Watch => call.watch(),
+            Verb::Create => call.create(&read(body).await?, warnings).await,
+            Verb::Update => call.replace(&read(body).await?, warnings).await,
+            Verb::Patch => call.patch(&read(body).await?, warnings).await,
+            Verb::Delete => call.delete(&read(body).await?).await,
+            Verb::DeleteCollection => call.delete_collection(&read(body).await?).await,
+        }
+    }
+}
+
+/// Only lists and watches reach across namespaces.
+fn check_scope(kind: &Kind, target: &Target) -> Result<()> {
+    match (kind.namespaced, target.namespace.is_empty(), target.verb) {
+        (true, false, _) | (false, true, _) | (true, true, Verb::List | Verb::Watch) => Ok(()),
+        (true, true, Verb::Create | Verb::DeleteCollection) => Err(ApiError::method_not_allowed()),
+        _ => Err(ApiError::no_such_path()),
+    }
+}
+
+async fn read<B>(body: B) -> Result<Bytes>
+where
+    B: hyper::body::Body<Error: std::error::Error + Send + Sync + 'static>,
+{
+    match tokio::time::timeout(BODY_TIMEOUT, Limited::new(body, MOST_BYTES).collect()).await {
+        Ok(Ok(body)) => Ok(body.to_bytes()),
+        Ok(Err(error)) if error.is::<LengthLimitError>() => Err(ApiError::too_large(format!("limit is {MOST_BYTES}"))),
+        Ok(Err(error)) => Err(ApiError::bad_request(format!("cannot read the body: {error}"))),
+        Err(_) => Err(ApiError::bad_request("the body did not arrive in time")),
+    }
+}
+
+/// The header's value, or `""`.
+pub(crate) fn header(headers: &HeaderMap, name: HeaderName) -> &str {
+    headers.get(name).and_then(|value| value.to_str().ok()).unwrap_or_default()
+}
+
+pub(crate) fn respond(code: StatusCode, content_type: &'static str, body: impl Into<Bytes>) -> Response {
+    respond_with(code, content_type, Full::new(body.into()).boxed_unsync())
+}
+
+pub(crate) fn respond_with(code: StatusCode, content_type: &'static str, body: Body) -> Response {
+    let mut response = Response::new(body);
+    *response.status_mut() = code;
+    response.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static(content_type));
+    response
+}

@@ -1,0 +1,100 @@
+//! Kubernetes REST on hyper, generic over the [`Kind`]s that it is given. It knows nothing of scheduling.
+//!
+//! A request passes through `listener` (TLS), `auth` (who, and may they), `route` (what) and `rest` (do it).
+//! [`registration`] makes a cluster send requests here.
+
+mod admission;
+mod auth;
+pub mod codec;
+mod discovery;
+mod error;
+mod fields;
+mod handler;
+mod listener;
+mod openapi;
+pub mod patch;
+mod query;
+pub mod registration;
+mod render;
+mod rest;
+mod route;
+pub mod selector;
+
+#[cfg(test)]
+mod tests;
+
+use std::sync::Arc;
+
+use muster_api::Kind;
+use muster_client::Client;
+use muster_pki::Credentials;
+use muster_store::Store;
+use tokio::net::TcpListener;
+use tokio_util::sync::CancellationToken;
+
+use crate::admission::Admission;
+use crate::auth::Access;
+pub use crate::error::ApiError;
+use crate::handler::Api;
+
+/// What to serve, and for whom.
+pub struct Config {
+    /// The kinds, with the versions to serve.
+    pub kinds: Vec<Kind>,
+    /// Where their objects are kept.
+    pub store: Store,
+    /// The serving certificate.
+    pub credentials: Credentials,
+    /// Who knows the users, namespaces and priority classes.
+    pub host: Host,
+}
+
+/// The cluster that a server is part of.
+pub enum Host {
+    /// The server extends this cluster, and asks it.
+    Cluster(Client),
+    /// The server is the whole cluster. It serves Namespaces and PriorityClasses itself, and has one user, who
+    /// may do anything.
+    Standalone {
+        /// That user's bearer token.
+        token: String,
+    },
+}
+
+/// Why a server did not start.
+#[derive(Debug, thiserror::Error)]
+#[allow(missing_docs, reason = "the messages say it")]
+pub enum StartError {
+    #[error("cannot use the serving certificate: {0}")]
+    Certificate(Box<dyn std::error::Error + Send + Sync>),
+    #[error("cannot read {0} from the cluster: {1}")]
+    Cluster(&'static str, muster_client::Error),
+    #[error("the cluster has no aggregation layer: kube-apiserver needs --requestheader-client-ca-file")]
+    NoAggregation,
+}
+
+/// A server that is ready to listen.
+pub struct Server {
+    api: Arc<Api>,
+    tls: tokio_rustls::TlsAcceptor,
+}
+
+impl Server {
+    /// Learns what it needs from the cluster, and goes on following that until `shutdown`.
+    pub async fn new(config: Config, shutdown: CancellationToken) -> Result<Self, StartError> {
+        let Config { kinds, store, credentials, host } = config;
+        let tls = listener::acceptor(&credentials).map_err(StartError::Certificate)?;
+        let (access, admission) = match host {
+            Host::Standalone { token } => (Access::OneUser { token }, Admission::Standalone(store.clone())),
+            Host::Cluster(client) => {
+                tokio::try_join!(Access::delegated(&client, &shutdown), Admission::following(&client, &shutdown))?
+            }
+        };
+        Ok(Self { api: Arc::new(Api::new(kinds, store, access, admission, shutdown)), tls })
+    }
+
+    /// Serves until shutdown, then ends the watches and lets other requests finish.
+    pub async fn serve(self, listener: TcpListener) {
+        listener::serve(listener, self.tls, self.api).await;
+    }
+}

@@ -1,0 +1,44 @@
+//! The verbs, for any kind.
+
+mod delete;
+mod filter;
+mod read;
+pub(crate) mod stored;
+mod update;
+mod watch;
+mod write;
+
+use http::HeaderMap;
+use http::header::CONTENT_TYPE;
+use muster_api::{Kind, Version};
+
+use crate::error::ApiError;
+use crate::handler::{Api, header};
+use crate::query::Query;
+use crate::render::Renderer;
+use crate::route::Target;
+
+/// An authorised request to one version of one kind.
+pub(crate) struct Call<'a> {
+    pub api: &'a Api,
+    pub kind: &'a Kind,
+    pub version: &'a Version,
+    pub target: &'a Target,
+    pub query: &'a Query,
+    pub headers: &'a HeaderMap,
+    pub renderer: Renderer,
+}
+
+impl Call<'_> {
+    fn key(&self, name: &str) -> String {
+        stored::key(self.kind.group, self.kind.plural, &self.target.namespace, name)
+    }
+
+    fn not_found(&self) -> ApiError {
+        ApiError::not_found(self.kind.group, self.kind.plural, &self.target.name)
+    }
+
+    fn content_type(&self) -> &str {
+        header(self.headers, CONTENT_TYPE)
+    }
+}
