@@ -1,0 +1,99 @@
+use super::*;
+
+#[test]
+fn a_gang_takes_the_tightest_rack_that_fits() {
+    let mut world = World::racks(&[5, 2, 3]);
+    world.add(node(32, &[]));
+    let gang = world.gang(&[8; 3], Some(RACK));
+    assert_eq!(world.decide(&gang), Ok(vec![7, 8, 9]));
+}
+
+#[test]
+fn a_refusal_names_the_best_rack_and_what_it_lacks() {
+    let mut world = World::racks(&[1, 2]);
+    let gang = world.gang(&[8; 3], Some(RACK));
+    let expected = Shortfall {
+        needed: 3,
+        fits: 2,
+        topology: Some(RACK.into()),
+        best_domain: Some("r1".into()),
+        nodes: 2,
+        exclusions: vec![Exclusion { rule: Rule::Resource(GPU.into()), nodes: 2 }],
+        gave_up: false,
+    };
+    assert_eq!(world.shortfall(&gang), expected);
+}
+
+#[test]
+fn members_above_the_minimum_choose_the_rack_that_takes_most() {
+    let mut world = World::racks(&[2, 3]);
+    let gang = Group { minimum: 2, ..world.gang(&[8; 5], Some(RACK)) };
+    assert_eq!(world.decide(&gang), Ok(vec![2, 3, 4]));
+}
+
+#[test]
+fn placed_members_fix_the_rack() {
+    let mut world = World::racks(&[1, 3]);
+    world.run(shape(8), 1);
+    let replacement = Group { anchors: vec![1], ..world.gang(&[8], Some(RACK)) };
+    assert_eq!(world.decide(&replacement), Ok(vec![2]));
+    let split = Group { anchors: vec![0, 1], ..replacement };
+    assert_eq!(world.decide(&split), Err(Refusal::Scattered(RACK.into())));
+}
+
+#[test]
+fn groups_in_one_batch_do_not_share_room_and_leave_no_trace() {
+    let mut world = World::racks(&[4]);
+    let gangs = [world.gang(&[8; 3], None), world.gang(&[8; 3], None)];
+    let outcomes = world.planner.decide(&gangs, None);
+    assert!(matches!(outcomes[..], [Outcome::Placed(_), Outcome::Refused(_)]));
+    assert_eq!(world.planner.decide(&gangs, None), outcomes);
+}
+
+#[test]
+fn lanes_keep_planners_apart_until_one_runs_out() {
+    let mut world = World::racks(&[2; 16]);
+    let gang = [world.gang(&[8; 2], Some(RACK))];
+    let [first, second] = [0, 1].map(|index| world.planner.decide(&gang, Some(Lane { index, count: 2 })));
+    assert_ne!(first, second);
+
+    let mut small = World::racks(&[2]);
+    let gang = [small.gang(&[8; 2], Some(RACK))];
+    let [first, second] = [0, 1].map(|index| small.planner.decide(&gang, Some(Lane { index, count: 2 })));
+    assert!(first == second && matches!(first[0], Outcome::Placed(_)));
+}
+
+#[test]
+fn a_node_that_lost_gpus_is_full() {
+    let mut world = World::racks(&[1]);
+    let [first, _] = [4, 4].map(|gpus| world.run(shape(gpus), 0));
+    world.set(0, node(7, &[("changed", "yes")]));
+    assert_eq!(world.lone(shape(1)), None);
+    world.planner.apply(&Change::Vacate(first));
+    assert_eq!((world.lone(shape(3)), world.lone(shape(4))), (Some(0), None));
+}
+
+#[test]
+fn packing_keeps_gpu_nodes_whole() {
+    let mut world = World::racks(&[100]);
+    let plain = world.add(node(0, &[]));
+    world.run(shape(2), 40);
+    assert_eq!((world.lone(shape(0)), world.lone(shape(6)), world.lone(shape(7))), (Some(plain), Some(40), Some(0)));
+}
+
+#[test]
+fn selectors_taints_and_cordons_follow_changes_to_nodes() {
+    let mut world = World::default();
+    let taint = Taint { key: "team".into(), value: "ml".into(), effect: Effect::NoSchedule };
+    let mut picky = shape(0);
+    picky.selection.node_selector = labels(&[("pool", "a")]);
+    let mut tolerant = picky.clone();
+    tolerant.selection.tolerations = vec![Toleration { key: Some("team".into()), ..Toleration::default() }];
+
+    let id = world.add(node(0, &[("pool", "b")]));
+    assert_eq!(world.lone(picky.clone()), None);
+    world.set(id, Node { taints: vec![taint], ..node(0, &[("pool", "a")]) });
+    assert_eq!((world.lone(picky), world.lone(tolerant.clone())), (None, Some(id)));
+    world.set(id, Node { cordoned: true, ..node(0, &[("pool", "a")]) });
+    assert_eq!(world.lone(tolerant), None);
+}
