@@ -1,0 +1,126 @@
+//! The one task that owns the state machine: it feeds it events and carries out its actions.
+
+use std::collections::HashMap;
+use std::time::{Duration, Instant};
+
+use muster_client::Client;
+use muster_proto::Wire;
+use muster_proto::shard::{self, to_shard};
+use tokio::sync::mpsc;
+use tokio::task::JoinSet;
+use tracing::Span;
+
+use crate::link::Outbox;
+use crate::perform::perform;
+use crate::state::{Action, Dispatcher, Event, ShardEvent, ShardId, ToShard};
+
+/// Watches wait once this many inputs are unread.
+const BACKLOG: usize = 256;
+
+pub(crate) enum Input {
+    Events(Vec<Event>),
+    Connected { shard: ShardId, name: String, outbox: Outbox },
+}
+
+pub(crate) type Inputs = mpsc::Sender<Input>;
+
+pub(crate) fn channel() -> (Inputs, mpsc::Receiver<Input>) {
+    mpsc::channel(BACKLOG)
+}
+
+struct Link {
+    name: String,
+    outbox: Outbox,
+    /// Covers the batch that the shard is deciding.
+    span: Span,
+}
+
+struct Executor {
+    state: Dispatcher,
+    links: HashMap<ShardId, Link>,
+    client: Client,
+    inputs: Inputs,
+    writes: JoinSet<()>,
+}
+
+pub(crate) async fn run(client: Client, inputs: Inputs, mut inbox: mpsc::Receiver<Input>) {
+    // Each start is a new term, and later than the last.
+    let state = Dispatcher::new(jiff::Timestamp::now().as_millisecond(), Instant::now());
+    let mut executor = Executor { state, links: HashMap::new(), client, inputs, writes: JoinSet::new() };
+    let mut received = Vec::new();
+    loop {
+        let deadline = executor.state.deadline().unwrap_or_else(|| Instant::now() + Duration::from_secs(3600));
+        let _ = tokio::time::timeout_at(deadline.into(), inbox.recv_many(&mut received, BACKLOG)).await;
+        let (now, was_ready) = (Instant::now(), executor.state.is_ready());
+        received.drain(..).for_each(|input| executor.receive(now, input));
+        if executor.state.is_ready() && !was_ready {
+            tracing::info!("the cluster is listed; scheduling");
+        }
+        executor.state.advance(now).into_iter().for_each(|action| executor.carry_out(action));
+        while executor.writes.try_join_next().is_some() {}
+    }
+}
+
+impl Executor {
+    fn receive(&mut self, now: Instant, input: Input) {
+        match input {
+            Input::Connected { shard, name, outbox } => {
+                tracing::info!(shard = name, "a shard joined");
+                self.links.insert(shard, Link { name, outbox, span: Span::none() });
+                self.state.handle(now, Event::Shard(shard, ShardEvent::Joined));
+            }
+            Input::Events(events) => {
+                for event in events {
+                    if let Event::Shard(shard, ShardEvent::Decided { outcomes, .. }) = &event
+                        && let Some(link) = self.links.get_mut(shard)
+                    {
+                        link.span = Span::none();
+                        let placed =
+                            outcomes.iter().filter(|it| matches!(it, muster_engine::Outcome::Placed(_))).count();
+                        tracing::debug!(shard = link.name, placed, refused = outcomes.len() - placed, "decided");
+                    }
+                    self.state.handle(now, event);
+                }
+            }
+        }
+    }
+
+    fn carry_out(&mut self, action: Action) {
+        match action {
+            Action::Send(shard, message) => {
+                if let Some(link) = self.links.get_mut(&shard) {
+                    link.send(message);
+                }
+            }
+            Action::Disconnect(shard) => {
+                if let Some(link) = self.links.remove(&shard) {
+                    tracing::warn!(shard = link.name, "a shard left");
+                }
+            }
+            Action::Write(job, call) => {
+                let (client, inputs) = (self.client.clone(), self.inputs.clone());
+                self.writes.spawn(async move {
+                    let result = perform(&client, call).await;
+                    let _ = inputs.send(Input::Events(vec![Event::Written(job, result)])).await;
+                });
+            }
+        }
+    }
+}
+
+impl Link {
+    fn send(&mut self, message: ToShard) {
+        let message = match message {
+            ToShard::Delta { epoch, sequence, changes } => {
+                to_shard::Message::Delta(shard::Delta { epoch, sequence, changes: changes.to_wire() })
+            }
+            ToShard::Batch { units, lane } => {
+                self.span =
+                    tracing::info_span!("dispatch", otel.kind = "client", shard = self.name, units = units.len());
+                let traceparent = muster_telemetry::traceparent(&self.span);
+                to_shard::Message::Batch(shard::Batch { units: units.to_wire(), lane: lane.to_wire(), traceparent })
+            }
+        };
+        self.outbox.send(shard::ToShard { message: Some(message) });
+    }
+}

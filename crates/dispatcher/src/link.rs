@@ -1,0 +1,104 @@
+//! The gRPC server that shards join.
+
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use muster_pki::Credentials;
+use muster_proto::shard::dispatcher_server::{self, DispatcherServer};
+use muster_proto::shard::{FromShard, ToShard, from_shard};
+use muster_proto::{MOST_MESSAGE_BYTES, VERSION, Wire};
+use tokio::net::TcpListener;
+use tokio::sync::mpsc;
+use tokio_stream::wrappers::ReceiverStream;
+use tokio_util::sync::{CancellationToken, DropGuard};
+use tonic::transport::server::TcpIncoming;
+use tonic::transport::{Certificate, Identity, Server, ServerTlsConfig};
+use tonic::{Request, Response, Status, Streaming};
+
+use crate::executor::{Input, Inputs};
+use crate::state::{Event, ShardEvent, ShardId};
+
+/// Room for the snapshot of a very large cluster.
+const MOST_UNREAD: usize = 1 << 14;
+
+/// The way to one shard. Dropping it ends the stream.
+pub(crate) struct Outbox {
+    messages: mpsc::Sender<Result<ToShard, Status>>,
+    connection: DropGuard,
+}
+
+impl Outbox {
+    /// Never waits: a shard that has fallen too far behind is cut off, and starts again from a snapshot.
+    pub(crate) fn send(&self, message: ToShard) {
+        if self.messages.try_send(Ok(message)).is_err() {
+            self.connection.token().cancel();
+        }
+    }
+}
+
+pub(crate) async fn serve(
+    listener: TcpListener,
+    credentials: &Credentials,
+    inputs: Inputs,
+) -> Result<(), tonic::transport::Error> {
+    let tls = ServerTlsConfig::new()
+        .identity(Identity::from_pem(&credentials.certificate, &credentials.key))
+        .client_ca_root(Certificate::from_pem(&credentials.authority));
+    let service = DispatcherServer::new(Service { inputs, joined: AtomicU64::new(0) })
+        .max_decoding_message_size(MOST_MESSAGE_BYTES);
+    let connections = TcpIncoming::from(listener).with_nodelay(Some(true));
+    let keepalive = Some(muster_proto::HEARTBEAT * 10);
+    Server::builder()
+        .tls_config(tls)?
+        .http2_keepalive_interval(keepalive)
+        .serve_with_incoming(service, connections)
+        .await
+}
+
+struct Service {
+    inputs: Inputs,
+    joined: AtomicU64,
+}
+
+#[tonic::async_trait]
+impl dispatcher_server::Dispatcher for Service {
+    type JoinStream = ReceiverStream<Result<ToShard, Status>>;
+
+    async fn join(&self, request: Request<Streaming<FromShard>>) -> Result<Response<Self::JoinStream>, Status> {
+        let mut incoming = request.into_inner();
+        let Some(from_shard::Message::Hello(hello)) = incoming.message().await?.and_then(|first| first.message) else {
+            return Err(Status::invalid_argument("the first message must be a Hello"));
+        };
+        if hello.version != VERSION {
+            return Err(Status::failed_precondition(format!(
+                "the dispatcher is version {VERSION}, not {}",
+                hello.version
+            )));
+        }
+        let shard = ShardId(self.joined.fetch_add(1, Ordering::Relaxed));
+        let (messages, outgoing) = mpsc::channel(MOST_UNREAD);
+        let (connection, inputs) = (CancellationToken::new(), self.inputs.clone());
+        let outbox = Outbox { messages, connection: connection.clone().drop_guard() };
+        tokio::spawn(async move {
+            let tell = async |event| inputs.send(Input::Events(vec![Event::Shard(shard, event)])).await;
+            inputs.send(Input::Connected { shard, name: hello.name, outbox }).await?;
+            while let Some(Ok(Some(message))) = connection.run_until_cancelled(incoming.message()).await
+                && let Some(event) = event(message)
+            {
+                tell(event).await?;
+            }
+            tell(ShardEvent::Left).await
+        });
+        Ok(Response::new(ReceiverStream::new(outgoing)))
+    }
+}
+
+/// `None` for a message that breaks the protocol.
+fn event(message: FromShard) -> Option<ShardEvent> {
+    match message.message? {
+        from_shard::Message::Hello(_) => None,
+        from_shard::Message::Heartbeat(_) => Some(ShardEvent::Heartbeat),
+        from_shard::Message::Decisions(it) => {
+            Some(ShardEvent::Decided { sequence: it.sequence, outcomes: Wire::from_wire(it.outcomes).ok()? })
+        }
+    }
+}

@@ -1,0 +1,154 @@
+//! One attempt at one write. Whether and when to try again is the state machine's to decide.
+
+use jiff::Timestamp;
+use muster_api::meta::{Lenient, Time};
+use muster_api::names::{DISRUPTION_TARGET, PROTECTION_FINALIZER, SCHEDULING_GROUP, SUCCEEDED};
+use muster_client::{Client, Error, Key, Request, segment};
+use serde_json::{Value, json};
+use tracing::Instrument;
+
+use crate::observe::{PLACEMENTS, scheduled_condition};
+use crate::state::{Call, GroupEdit, Report, Subject, Written};
+
+pub(crate) async fn perform(client: &Client, call: Call) -> Written {
+    let result = match &call {
+        Call::Bind { pod, node, dry_run } => {
+            bind(client, pod, node, *dry_run)
+                .instrument(tracing::info_span!("bind", pod = %pod.key, node = &**node))
+                .await
+        }
+        Call::Evict { pod, message } => evict(client, pod, message).await,
+        Call::Store(name, spec) => {
+            let request = Request::post(PLACEMENTS, &json!({ "metadata": { "name": name }, "spec": spec }));
+            match client
+                .send(request.metadata_only())
+                .instrument(tracing::info_span!("store placement", group = spec.group))
+                .await
+            {
+                // An earlier try got through after all.
+                Err(error) if error.code() == Some(409) => Written::Done,
+                // The API is not registered at the moment.
+                Err(error) if error.code() == Some(404) => Written::Unknown,
+                outcome => judge(outcome),
+            }
+        }
+        Call::Forget(name) => {
+            judge(client.send(Request::delete(format!("{PLACEMENTS}/{}", segment(name)), None)).await)
+        }
+        Call::ReportPod { pod, report } => {
+            let patch = json!({ "metadata": unchanged(pod), "status": status("PodScheduled", report) });
+            judge(
+                client.send(Request::strategic(format!("{}/status", pod_path(&pod.key)), &patch).metadata_only()).await,
+            )
+        }
+        Call::Group { api_version, group, edit } => {
+            judge(client.send(edit_group(api_version, group, edit).metadata_only()).await)
+        }
+    };
+    match &result {
+        Written::Refused(error) => tracing::warn!(error, "cannot {call}"),
+        Written::Failed { error, .. } => tracing::debug!(error, "cannot {call}; retrying"),
+        Written::Done | Written::Stale | Written::Unknown => {}
+    }
+    result
+}
+
+impl std::fmt::Display for Call {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match self {
+            Self::Bind { pod, node, .. } => write!(f, "bind {} to {node}", pod.key),
+            Self::Evict { pod, .. } => write!(f, "roll back {}", pod.key),
+            Self::Store(name, _) => write!(f, "store Placement {name}"),
+            Self::Forget(name) => write!(f, "delete Placement {name}"),
+            Self::ReportPod { pod, .. } => write!(f, "update pod {}", pod.key),
+            Self::Group { group, .. } => write!(f, "update group {}", group.key),
+        }
+    }
+}
+
+fn judge<T>(outcome: Result<T, Error>) -> Written {
+    match outcome {
+        Ok(_) => Written::Done,
+        Err(Error::Unanswered(_)) => Written::Unknown,
+        Err(Error::Refused { code: 404 | 409, .. }) => Written::Stale,
+        Err(ref error @ Error::Refused { retry_after, .. }) if error.is_transient() => {
+            Written::Failed { error: error.to_string(), retry_after: retry_after.unwrap_or_default() }
+        }
+        Err(error) => Written::Refused(error.to_string()),
+    }
+}
+
+async fn bind(client: &Client, pod: &Subject, node: &str, dry_run: bool) -> Written {
+    let path = pod_path(&pod.key);
+    let binding = json!({
+        "apiVersion": "v1", "kind": "Binding",
+        "metadata": { "name": pod.key.name, "uid": pod.uid }, "target": { "kind": "Node", "name": node },
+    });
+    let query = if dry_run { "?dryRun=All" } else { "" };
+    let Err(error) = client.send(Request::post(format!("{path}/binding{query}"), &binding)).await else {
+        return Written::Done;
+    };
+    // No error proves that the pod is unbound: this try may have timed out, or an earlier one. Only the pod can say.
+    let Ok(current) = client.find::<Value>(&path).await else { return Written::Unknown };
+    match current.filter(|current| current["metadata"]["uid"] == *pod.uid) {
+        None => Written::Stale,
+        Some(current) if !current["spec"]["nodeName"].text().is_empty() => Written::Done,
+        Some(current) if !current["metadata"]["deletionTimestamp"].is_null() => Written::Stale,
+        Some(_) => match judge::<()>(Err(error.clone())) {
+            Written::Stale => Written::Refused(error.to_string()),
+            other => other,
+        },
+    }
+}
+
+async fn evict(client: &Client, pod: &Subject, message: &str) -> Written {
+    let path = pod_path(&pod.key);
+    let condition = json!({
+        "type": DISRUPTION_TARGET, "status": "True", "reason": "GangRolledBack", "message": message,
+        "lastTransitionTime": Time::from(Timestamp::now()),
+    });
+    let mark = json!({ "metadata": { "uid": pod.uid }, "status": { "conditions": [condition] } });
+    tracing::warn!(pod = %pod.key, "deleting a pod: {message}");
+    match judge(client.send(Request::strategic(format!("{path}/status"), &mark).metadata_only()).await) {
+        // The mark spares a Job's failure budget, but a gang must not stay partial for want of it.
+        Written::Done | Written::Refused(_) => {
+            judge(client.send(Request::delete(path, Some(&pod.uid)).metadata_only()).await)
+        }
+        other => other,
+    }
+}
+
+fn edit_group(api_version: &str, group: &Subject, edit: &GroupEdit) -> Request {
+    let Key { namespace, name } = &group.key;
+    let path =
+        format!("/apis/{SCHEDULING_GROUP}/{api_version}/namespaces/{}/podgroups/{}", segment(namespace), segment(name));
+    let mut patch = json!({ "metadata": unchanged(group) });
+    match edit {
+        GroupEdit::Report(report) => {
+            patch["status"] = status(scheduled_condition(api_version), report);
+            return Request::strategic(format!("{path}/status"), &patch);
+        }
+        GroupEdit::Remember(count) => {
+            patch["metadata"]["annotations"][SUCCEEDED] = (*count > 0).then(|| count.to_string()).into()
+        }
+        GroupEdit::Release => patch["metadata"]["$deleteFromPrimitiveList/finalizers"] = json!([PROTECTION_FINALIZER]),
+    }
+    Request::strategic(path, &patch)
+}
+
+/// Makes a patch fail if the object has changed. A late "unschedulable" must never land on a pod that has been bound.
+fn unchanged(subject: &Subject) -> Value {
+    json!({ "resourceVersion": subject.version })
+}
+
+fn status(kind: &str, Report { condition, transition }: &Report) -> Value {
+    let status = if condition.holds { "True" } else { "False" };
+    let mut json = json!({ "type": kind, "status": status, "reason": condition.reason, "message": condition.message });
+    json.set("observedGeneration", (condition.generation > 0).then_some(condition.generation).into());
+    json.set("lastTransitionTime", transition.then(|| Time::from(Timestamp::now())).into());
+    json!({ "conditions": [json] })
+}
+
+fn pod_path(Key { namespace, name }: &Key) -> String {
+    format!("/api/v1/namespaces/{}/pods/{}", segment(namespace), segment(name))
+}

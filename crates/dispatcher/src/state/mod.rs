@@ -1,0 +1,258 @@
+//! The dispatcher's decisions, with no I/O and no clock: events and the time go in, actions come out.
+//!
+//! [`Dispatcher::handle`] only records what happened and marks the units that it touches. [`Dispatcher::advance`]
+//! then does the work, once for any number of events.
+//!
+//! # Guarantees
+//!
+//! - Nothing is decided until every source has been listed.
+//! - A pod holds its room from the moment that a proposal is accepted until it is seen to end, or its bind is known
+//!   not to have happened. No timer releases it.
+//! - No member of a gang is bound before the gang's Placement is stored. See `attempt`.
+
+mod attempt;
+mod binding;
+mod groups;
+mod ledger;
+mod messages;
+mod pods;
+mod proposals;
+mod queue;
+mod reports;
+mod roster;
+mod shards;
+mod timers;
+mod writes;
+
+#[cfg(test)]
+pub(crate) mod tests;
+
+use std::collections::BTreeSet;
+use std::time::{Duration, Instant};
+
+use foldhash::HashMap;
+use muster_api::placement::PlacementSpec;
+use muster_client::{Change, Key};
+use muster_engine::{PodId, Text};
+
+use self::groups::Group;
+use self::ledger::Ledger;
+pub(crate) use self::messages::*;
+use self::pods::Pod;
+use self::queue::Queue;
+use self::shards::Shards;
+use self::timers::Timers;
+use self::writes::Writes;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(crate) struct GroupId(u64);
+
+/// What is queued and decided as one.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+enum Unit {
+    Pod(PodId),
+    Group(GroupId),
+}
+
+/// Keeps a unit whose commit failed out of the queue, for longer each time.
+#[derive(Clone, Copy, Debug, Default)]
+struct Backoff {
+    failures: u32,
+    until: Option<Instant>,
+}
+
+impl Backoff {
+    const AFTER_REFUSAL: (Duration, Duration) = (Duration::from_secs(1), Duration::from_secs(10));
+    /// Every rollback costs its owner some pods.
+    const AFTER_ROLLBACK: (Duration, Duration) = (Duration::from_secs(10), Duration::from_secs(300));
+
+    fn extend(&mut self, now: Instant, (first, longest): (Duration, Duration)) {
+        self.until = Some(now + first.saturating_mul(1 << self.failures.min(16)).min(longest));
+        self.failures += 1;
+    }
+
+    fn pending(self, now: Instant) -> Option<Instant> {
+        self.until.filter(|until| *until > now)
+    }
+}
+
+pub(crate) struct Dispatcher {
+    epoch: i64,
+    now: Instant,
+    /// Numbers pods, groups and commits, in order of arrival.
+    serial: u64,
+    /// The sources whose first list is still to come. `None` until it is known which there are.
+    unlisted: Option<BTreeSet<Source>>,
+    /// What an earlier dispatcher left unfinished. Taken over, and emptied, once everything is listed.
+    inherited: Vec<(Text, PlacementSpec)>,
+    /// The admission policies and webhooks that could refuse a binding.
+    bind_guards: BTreeSet<(&'static str, Key)>,
+
+    ledger: Ledger,
+    pod_ids: HashMap<Key, PodId>,
+    pods: HashMap<PodId, Pod>,
+    group_ids: HashMap<Key, GroupId>,
+    groups: HashMap<GroupId, Group>,
+
+    /// Units to look at again, at once and later.
+    dirty: BTreeSet<Unit>,
+    alarms: Timers<Unit>,
+    queue: Queue,
+    shards: Shards,
+    writes: Writes,
+    actions: Vec<Action>,
+}
+
+impl Dispatcher {
+    pub(crate) fn new(epoch: i64, now: Instant) -> Self {
+        Self {
+            epoch,
+            now,
+            serial: 0,
+            unlisted: None,
+            inherited: Vec::new(),
+            bind_guards: BTreeSet::new(),
+            ledger: Ledger::default(),
+            pod_ids: HashMap::default(),
+            pods: HashMap::default(),
+            group_ids: HashMap::default(),
+            groups: HashMap::default(),
+            dirty: BTreeSet::new(),
+            alarms: Timers::default(),
+            queue: Queue::default(),
+            shards: Shards::default(),
+            writes: Writes::default(),
+            actions: Vec::new(),
+        }
+    }
+
+    pub(crate) fn is_ready(&self) -> bool {
+        self.unlisted.as_ref().is_some_and(BTreeSet::is_empty)
+    }
+
+    pub(crate) fn handle(&mut self, now: Instant, event: Event) {
+        self.now = now;
+        match event {
+            Event::Sources(sources) => self.unlisted = Some(sources),
+            Event::Node(change) => {
+                self.observe(Source::Nodes, change, |this, key, node| this.ledger.set_node(&key.name, node))
+            }
+            Event::Pod(change) => self.observe(Source::Pods, change, Self::observe_pod),
+            Event::Group(version, change) => {
+                self.observe(Source::Groups(version), change, |this, key, group| {
+                    this.observe_group(version, key, group)
+                });
+            }
+            Event::Placement(change) => self.observe(Source::Placements, change, |this, key, spec| {
+                this.inherited.extend(spec.map(|spec| (key.name, spec)));
+            }),
+            Event::Admission(kind, change) => self.observe(Source::Admission(kind), change, |this, key, guards| {
+                if guards == Some(true) {
+                    this.bind_guards.insert((kind, key));
+                } else {
+                    this.bind_guards.remove(&(kind, key));
+                }
+            }),
+            Event::Shard(shard, ShardEvent::Joined) => self.add_shard(shard),
+            Event::Shard(shard, ShardEvent::Heartbeat) => self.shards.heard(shard, now),
+            Event::Shard(shard, ShardEvent::Decided { sequence, outcomes }) => {
+                self.take_decisions(shard, sequence, outcomes)
+            }
+            Event::Shard(shard, ShardEvent::Left) => self.drop_shard(shard),
+            Event::Written(job, result) => self.written(job, result),
+        }
+    }
+
+    /// Does all that the events so far and the time call for.
+    pub(crate) fn advance(&mut self, now: Instant) -> Vec<Action> {
+        self.now = now;
+        for shard in self.shards.silent(now) {
+            self.drop_shard(shard);
+        }
+        if self.is_ready() {
+            for (name, spec) in std::mem::take(&mut self.inherited) {
+                self.resume(name, spec);
+            }
+            while let Some(unit) = self.alarms.pop_due(now) {
+                self.disturb(unit);
+            }
+            // Starting a write can release a pod, which calls for another review.
+            self.review();
+            self.start_writes();
+            self.review();
+        }
+        self.publish_ledger();
+        self.hand_out();
+        std::mem::take(&mut self.actions)
+    }
+
+    /// When to call [`Dispatcher::advance`] again if nothing happens.
+    pub(crate) fn deadline(&self) -> Option<Instant> {
+        [self.alarms.next(), self.writes.deadline(self.now), self.shards.deadline(self.now)].into_iter().flatten().min()
+    }
+
+    fn observe<T>(&mut self, source: Source, change: Change<T>, record: impl FnOnce(&mut Self, Key, Option<T>)) {
+        match change {
+            Change::Put(key, object) => record(self, key, Some(object)),
+            Change::Delete(key) => record(self, key, None),
+            Change::Listed => drop(self.unlisted.as_mut().and_then(|unlisted| unlisted.take(&source))),
+        }
+    }
+
+    /// Notes a change that could alter a unit's outcome, so that an earlier refusal no longer stands.
+    fn disturb(&mut self, unit: Unit) {
+        self.queue.disturb(unit);
+        self.dirty.insert(unit);
+    }
+
+    fn review(&mut self) {
+        while let Some(unit) = self.dirty.pop_first() {
+            match unit {
+                Unit::Pod(id) => self.review_pod(id),
+                Unit::Group(id) => self.review_group(id),
+            }
+        }
+    }
+
+    fn start_writes(&mut self) {
+        while let Some(job) = self.writes.start_next(self.now) {
+            // A job is only a reminder: what to write is worked out now, if there is still anything.
+            let call = match &job {
+                Job::Bind(pod) => self.bind_call(*pod),
+                Job::DryRun(pod) => self.dry_run_call(*pod),
+                Job::Evict(pod) => self.evict_call(*pod),
+                Job::Store(group) => self.store_call(*group),
+                Job::Forget(name) => Some(Call::Forget(name.clone())),
+                Job::ReportPod(pod) => self.pod_report(*pod),
+                Job::ReportGroup(group) => self.group_report(*group),
+                Job::Remember(group) => self.remember_call(*group),
+                Job::Release(group) => self.release_call(*group),
+            };
+            match call {
+                Some(call) => self.actions.push(Action::Write(job, call)),
+                None => self.writes.finish(&job, None, self.now),
+            }
+        }
+    }
+
+    fn written(&mut self, job: Job, result: Written) {
+        let wait = match &result {
+            Written::Failed { retry_after, .. } => Some(*retry_after),
+            Written::Unknown => Some(Duration::ZERO),
+            Written::Done | Written::Stale | Written::Refused(_) => None,
+        };
+        self.writes.finish(&job, wait, self.now);
+        match job {
+            Job::Bind(pod) => self.bound(pod, result),
+            Job::DryRun(pod) => self.dry_ran(pod, result),
+            Job::Store(group) => self.stored(group, result),
+            Job::Evict(pod) if wait.is_none() => self.settle_member(pod),
+            _ => {}
+        }
+    }
+
+    fn next_serial(&mut self) -> u64 {
+        self.serial += 1;
+        self.serial
+    }
+}

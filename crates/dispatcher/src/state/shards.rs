@@ -1,0 +1,183 @@
+//! The shards: keeping their replicas current, and giving them work.
+
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
+use std::time::{Duration, Instant};
+
+use muster_engine::{Change, Lane, NodeId};
+
+use super::{Action, Dispatcher, ShardId, ToShard, Unit};
+
+/// A shard that misses this many heartbeats is dropped.
+const MISSED_HEARTBEATS: u32 = 5;
+/// Changes go out with the next batch, or when this many have gathered.
+const DELTA_SIZE: usize = 1024;
+const PODS_PER_BATCH: usize = 256;
+const GROUPS_PER_BATCH: usize = 8;
+/// How long work waits for a batch that it would probably collide with.
+const COURTESY: Duration = Duration::from_millis(20);
+
+struct Shard {
+    heard: Instant,
+    unsent: Vec<Change>,
+    sent: u64,
+    /// The number of the last batch that it was given.
+    last_batch: u64,
+    batch: Option<Batch>,
+}
+
+/// Units that a shard is deciding.
+pub(super) struct Batch {
+    pub units: Vec<Unit>,
+    /// The number of changes that the shard had been sent.
+    pub sequence: u64,
+    /// The nodes that have gained room since, which the shard's refusals cannot have allowed for.
+    pub relieved: Vec<NodeId>,
+    priority: Reverse<i32>,
+    exclusive: bool,
+    /// Whether it has lone pods, and whether it has groups that were given no lane.
+    roams: [bool; 2],
+    since: Instant,
+}
+
+#[derive(Default)]
+pub(super) struct Shards {
+    all: BTreeMap<ShardId, Shard>,
+    batches: u64,
+}
+
+impl Shards {
+    pub(super) fn heard(&mut self, id: ShardId, now: Instant) {
+        self.all.entry(id).and_modify(|shard| shard.heard = now);
+    }
+
+    pub(super) fn take_batch(&mut self, id: ShardId) -> Option<Batch> {
+        self.all.get_mut(&id)?.batch.take()
+    }
+
+    pub(super) fn silent(&self, now: Instant) -> Vec<ShardId> {
+        self.all.iter().filter(|(_, shard)| shard.expiry() <= now).map(|(id, _)| *id).collect()
+    }
+
+    pub(super) fn deadline(&self, now: Instant) -> Option<Instant> {
+        let courtesies = self.batches().map(|batch| batch.since + COURTESY).filter(|end| *end > now);
+        self.all.values().map(Shard::expiry).chain(courtesies).min()
+    }
+
+    fn batches(&self) -> impl Iterator<Item = &Batch> {
+        self.all.values().filter_map(|shard| shard.batch.as_ref())
+    }
+
+    /// The shard that has been idle longest, and its lane.
+    fn idle(&self) -> Option<(ShardId, Lane)> {
+        let idle = self.all.iter().zip(0..).filter(|((_, shard), _)| shard.batch.is_none());
+        let ((id, _), index) = idle.min_by_key(|((_, shard), _)| shard.last_batch)?;
+        Some((*id, Lane { index, count: self.all.len() as u32 }))
+    }
+
+    /// Whether a unit can be decided beside the batches that are out.
+    ///
+    /// It never overtakes one of higher priority. And shards that look everywhere all choose the same best nodes,
+    /// so it gives such a batch of its own sort a moment to come back.
+    fn has_way_for(&self, unit: Unit, priority: Reverse<i32>, exclusive: bool, now: Instant) -> bool {
+        self.batches().all(|batch| {
+            let collides = batch.roams[usize::from(matches!(unit, Unit::Group(_)))] && now < batch.since + COURTESY;
+            !exclusive && !batch.exclusive && priority <= batch.priority && !collides
+        })
+    }
+}
+
+impl Shard {
+    fn expiry(&self) -> Instant {
+        self.heard + muster_proto::HEARTBEAT * MISSED_HEARTBEATS
+    }
+
+    fn flush(&mut self, id: ShardId, epoch: i64, actions: &mut Vec<Action>) {
+        for changes in std::mem::take(&mut self.unsent).chunks(DELTA_SIZE) {
+            actions.push(Action::Send(id, ToShard::Delta { epoch, sequence: self.sent, changes: changes.to_vec() }));
+            self.sent += changes.len() as u64;
+        }
+    }
+}
+
+impl Dispatcher {
+    pub(super) fn add_shard(&mut self, id: ShardId) {
+        // What is in the journal is in the snapshot too.
+        self.share_journal();
+        let unsent = self.ledger.cluster().snapshot().collect();
+        self.shards.all.insert(id, Shard { heard: self.now, unsent, sent: 0, last_batch: 0, batch: None });
+    }
+
+    pub(super) fn drop_shard(&mut self, id: ShardId) {
+        let Some(shard) = self.shards.all.remove(&id) else { return };
+        self.actions.push(Action::Disconnect(id));
+        self.take_back(shard.batch.iter().flat_map(|batch| batch.units.iter().copied()));
+    }
+
+    pub(super) fn take_back(&mut self, units: impl Iterator<Item = Unit>) {
+        for unit in units {
+            self.queue.take_back(unit);
+            self.dirty.insert(unit);
+        }
+    }
+
+    /// Tells all who depend on the ledger what has changed in it.
+    pub(super) fn publish_ledger(&mut self) {
+        self.share_journal();
+        let mut relieved = std::mem::take(&mut self.ledger.relieved);
+        relieved.sort_unstable();
+        relieved.dedup();
+        for (id, shard) in &mut self.shards.all {
+            if let Some(batch) = &mut shard.batch {
+                batch.relieved.extend(&relieved);
+            }
+            if shard.unsent.len() >= DELTA_SIZE {
+                shard.flush(*id, self.epoch, &mut self.actions);
+            }
+        }
+        if !relieved.is_empty() {
+            let cluster = self.ledger.cluster();
+            self.queue.wake(|pod| relieved.iter().any(|node| cluster.admits(pod, *node)));
+        }
+    }
+
+    fn share_journal(&mut self) {
+        self.shards.all.values_mut().for_each(|shard| shard.unsent.extend_from_slice(&self.ledger.journal));
+        self.ledger.journal.clear();
+    }
+
+    /// Gives each idle shard a batch of units of one priority.
+    pub(super) fn hand_out(&mut self) {
+        while let Some(((id, lane), (head, exclusive))) = self.shards.idle().zip(self.queue.peek()) {
+            let (mut units, mut requests, mut pods, mut groups) = (Vec::new(), Vec::new(), 0, 0);
+            while let Some((rank, wants_exclusive)) = self.queue.peek()
+                && (rank.priority, wants_exclusive) == (head.priority, exclusive)
+                && pods < PODS_PER_BATCH
+                && groups < GROUPS_PER_BATCH
+                && self.shards.has_way_for(rank.unit, rank.priority, exclusive, self.now)
+            {
+                self.queue.hand_out();
+                let request = self.request(rank.unit).unwrap_or_default();
+                pods += request.pods.len();
+                groups += usize::from(matches!(rank.unit, Unit::Group(_)));
+                units.push(rank.unit);
+                requests.push(request);
+            }
+            if units.is_empty() {
+                return;
+            }
+            // A lane costs a little of the tightest fit, so it is used only when groups are queueing up.
+            let busy = self.shards.batches().next().is_some()
+                || self.queue.peek().is_some_and(|(next, _)| next.priority == head.priority);
+            let lane = Some(lane).filter(|lane| busy && lane.count > 1 && !exclusive);
+            self.shards.batches += 1;
+            let Some(shard) = self.shards.all.get_mut(&id) else { return };
+            shard.flush(id, self.epoch, &mut self.actions);
+            self.actions.push(Action::Send(id, ToShard::Batch { units: requests, lane }));
+            let roams = [units.len() > groups, groups > 0 && lane.is_none()];
+            let (sequence, priority, since) = (shard.sent, head.priority, self.now);
+            shard.batch = Some(Batch { units, sequence, relieved: Vec::new(), priority, exclusive, roams, since });
+            shard.last_batch = self.shards.batches;
+        }
+    }
+}

@@ -1,0 +1,123 @@
+//! Which write goes next. kube-apiserver is the limit, so reports get only what bindings leave.
+
+use std::cmp::Reverse;
+use std::collections::BTreeSet;
+use std::time::{Duration, Instant};
+
+use foldhash::HashMap;
+
+use super::Job;
+use super::timers::Timers;
+
+/// Enough to keep kube-apiserver busy across a slow link, and well under its default limit of 200.
+const MOST_URGENT: usize = 64;
+const MOST_REPORTS: usize = 8;
+const FIRST_RETRY: Duration = Duration::from_millis(100);
+const LONGEST_RETRY: Duration = Duration::from_secs(5);
+
+/// The place in line of all the writes of one commit, so that one gang is finished before the next is begun.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) struct Turn {
+    pub priority: Reverse<i32>,
+    pub serial: u64,
+}
+
+struct Entry {
+    /// Unset for a report.
+    turn: Option<Turn>,
+    state: State,
+    failures: u32,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum State {
+    Delayed,
+    Due,
+    /// With the time at which it is wanted once more, if it is.
+    Started(Option<Instant>),
+}
+
+#[derive(Default)]
+pub(super) struct Writes {
+    entries: HashMap<Job, Entry>,
+    delayed: Timers<Job>,
+    urgent: BTreeSet<(Turn, Job)>,
+    reports: std::collections::VecDeque<Job>,
+    urgent_started: usize,
+    reports_started: usize,
+}
+
+impl Writes {
+    pub(super) fn urgent(&mut self, job: Job, turn: Turn, now: Instant) {
+        self.add(job, Some(turn), now, now);
+    }
+
+    pub(super) fn report(&mut self, job: Job, at: Instant, now: Instant) {
+        self.add(job, None, at, now);
+    }
+
+    fn add(&mut self, job: Job, turn: Option<Turn>, at: Instant, now: Instant) {
+        let entry = self.entries.entry(job.clone()).or_insert(Entry { turn, state: State::Delayed, failures: 0 });
+        match &mut entry.state {
+            State::Started(again) => *again = Some(at),
+            // A job that is waiting out a failure keeps waiting.
+            State::Delayed if entry.failures > 0 => {}
+            State::Delayed if at > now => self.delayed.set(job, at),
+            State::Delayed => self.make_due(job),
+            State::Due => {}
+        }
+    }
+
+    fn make_due(&mut self, job: Job) {
+        self.delayed.cancel(&job);
+        let Some(entry) = self.entries.get_mut(&job) else { return };
+        entry.state = State::Due;
+        match entry.turn {
+            Some(turn) => drop(self.urgent.insert((turn, job))),
+            None => self.reports.push_back(job),
+        }
+    }
+
+    pub(super) fn start_next(&mut self, now: Instant) -> Option<Job> {
+        while let Some(job) = self.delayed.pop_due(now) {
+            self.make_due(job);
+        }
+        let job = if self.can_start_urgent() {
+            self.urgent_started += 1;
+            self.urgent.pop_first()?.1
+        } else if self.can_start_report() {
+            self.reports_started += 1;
+            self.reports.pop_front()?
+        } else {
+            return None;
+        };
+        self.entries.get_mut(&job)?.state = State::Started(None);
+        Some(job)
+    }
+
+    fn can_start_urgent(&self) -> bool {
+        !self.urgent.is_empty() && self.urgent_started < MOST_URGENT
+    }
+
+    /// One report at a time goes out even under load, so that none waits for ever.
+    fn can_start_report(&self) -> bool {
+        !self.reports.is_empty() && self.reports_started < if self.urgent.is_empty() { MOST_REPORTS } else { 1 }
+    }
+
+    /// Ends a started job or, given the least that the server asked for, tries it again later.
+    pub(super) fn finish(&mut self, job: &Job, retry_after: Option<Duration>, now: Instant) {
+        let Some(Entry { turn, state: State::Started(again), failures }) = self.entries.remove(job) else { return };
+        *(if turn.is_some() { &mut self.urgent_started } else { &mut self.reports_started }) -= 1;
+        if let Some(least) = retry_after {
+            let wait = FIRST_RETRY.saturating_mul(1 << failures.min(16)).min(LONGEST_RETRY).max(least);
+            self.entries.insert(job.clone(), Entry { turn, state: State::Delayed, failures: failures + 1 });
+            self.delayed.set(job.clone(), now + wait);
+        } else if let Some(at) = again {
+            self.add(job.clone(), turn, at, now);
+        }
+    }
+
+    pub(super) fn deadline(&self, now: Instant) -> Option<Instant> {
+        if self.can_start_urgent() || self.can_start_report() { Some(now) } else { self.delayed.next() }
+    }
+}

@@ -1,0 +1,100 @@
+//! The command line.
+
+use std::net::SocketAddr;
+use std::path::PathBuf;
+
+use clap::{Args, Parser, Subcommand, value_parser};
+
+pub(crate) const API_ADDRESS: &str = "127.0.0.1:7443";
+pub(crate) const DISPATCHER_ADDRESS: &str = "127.0.0.1:7444";
+pub(crate) const NAMESPACE: &str = "muster-system";
+pub(crate) const SERVICE: &str = "muster-apiserver";
+
+/// A gang scheduler for Kubernetes
+#[derive(Parser)]
+#[command(version)]
+pub(crate) struct Cli {
+    #[command(subcommand)]
+    pub command: Command,
+}
+
+#[derive(Subcommand)]
+pub(crate) enum Command {
+    /// Schedule an example workload in a sandbox, show where it went, and exit
+    Demo,
+    /// Run every role in one process, on a sandbox or on a cluster
+    Up(Up),
+    /// Serve the Workload API, and register it with a cluster
+    Apiserver(Apiserver),
+    /// Watch a cluster, hand its pending pods to shards, and bind what they propose
+    Dispatcher(Dispatcher),
+    /// Search for placements on behalf of a dispatcher
+    Shard(Shard),
+}
+
+#[derive(Args)]
+pub(crate) struct Up {
+    /// Where to keep the store and the keys, and to write the sandbox's kubeconfig
+    #[arg(long, value_name = "DIR", default_value = "muster-data")]
+    pub data_dir: PathBuf,
+    /// How many shards to run
+    #[arg(long, value_name = "N", default_value_t = 2, value_parser = value_parser!(u16).range(1..=256))]
+    pub shards: u16,
+    /// Schedule this cluster instead of a sandbox. Its kube-apiserver must run on this machine
+    #[arg(long, value_name = "FILE")]
+    pub kubeconfig: Option<PathBuf>,
+    /// The number of racks in a new sandbox
+    #[arg(long, value_name = "N", default_value_t = 4, value_parser = value_parser!(u32).range(..=10_000), conflicts_with = "kubeconfig")]
+    pub racks: u32,
+    /// The number of 8-GPU nodes in each
+    #[arg(long, value_name = "N", default_value_t = 4, value_parser = value_parser!(u32).range(..=100), conflicts_with = "kubeconfig")]
+    pub nodes_per_rack: u32,
+}
+
+#[derive(Args)]
+pub(crate) struct Apiserver {
+    /// The cluster to extend
+    #[arg(long, value_name = "FILE")]
+    pub kubeconfig: PathBuf,
+    /// Where to keep the store and the keys
+    #[arg(long, value_name = "DIR")]
+    pub data_dir: PathBuf,
+    /// Where to listen
+    #[arg(long, value_name = "IP:PORT", default_value = API_ADDRESS)]
+    pub listen: SocketAddr,
+    /// The DNS name at which kube-apiserver reaches this machine
+    #[arg(long, value_name = "NAME", default_value = "localhost")]
+    pub advertise: String,
+    /// The Service to create in muster-system for that name
+    #[arg(long, value_name = "NAME", default_value = SERVICE)]
+    pub service: String,
+    /// Serve only these API versions, such as scheduling.k8s.io/v1beta1 [default: all that the cluster lacks]
+    #[arg(long, value_name = "GROUP/VERSION", value_delimiter = ',')]
+    pub serve: Vec<String>,
+}
+
+#[derive(Args)]
+pub(crate) struct Dispatcher {
+    /// The cluster to schedule
+    #[arg(long, value_name = "FILE")]
+    pub kubeconfig: PathBuf,
+    /// Where to keep the keys, and to write shard.pem
+    #[arg(long, value_name = "DIR")]
+    pub data_dir: PathBuf,
+    /// Where to listen for shards
+    #[arg(long, value_name = "IP:PORT", default_value = DISPATCHER_ADDRESS)]
+    pub listen: SocketAddr,
+}
+
+#[derive(Args)]
+pub(crate) struct Shard {
+    /// The dispatcher to serve
+    #[arg(long, value_name = "HOST:PORT", default_value = DISPATCHER_ADDRESS)]
+    pub dispatcher: String,
+    /// The shard.pem that the dispatcher wrote
+    #[arg(long, value_name = "FILE")]
+    pub credentials: PathBuf,
+    /// What the dispatcher calls this shard
+    #[arg(long, env = "HOSTNAME", default_value = "shard")]
+    pub name: String,
+}

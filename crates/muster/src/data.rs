@@ -1,0 +1,40 @@
+//! The data folder.
+
+use std::fs::DirBuilder;
+use std::os::unix::fs::DirBuilderExt;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result};
+use muster_pki::{Authority, Credentials, DISPATCHER_NAME};
+use muster_store::{Limits, Store};
+
+pub(crate) struct DataDir(PathBuf);
+
+impl DataDir {
+    /// Creates the folder if need be, for its owner alone.
+    pub(crate) fn ensure(path: &Path) -> Result<Self> {
+        let create = || DirBuilder::new().recursive(true).mode(0o700).create(path).and_then(|()| path.canonicalize());
+        create().map(Self).with_context(|| format!("cannot use the data folder {}", path.display()))
+    }
+
+    /// Open this first: its lock keeps a second process from touching anything else here.
+    pub(crate) fn store(&self) -> Result<Store> {
+        Ok(Store::open(&self.0.join("store"), Limits::default())?)
+    }
+
+    pub(crate) fn api_authority(&self) -> Result<Authority> {
+        Ok(Authority::ensure(&self.0.join("apiserver-ca.pem"))?)
+    }
+
+    /// The dispatcher's credentials and a shard's, which are also written out for shards in other processes.
+    pub(crate) fn link_credentials(&self) -> Result<(Credentials, Credentials)> {
+        let authority = Authority::ensure(&self.0.join("dispatcher-ca.pem"))?;
+        let shard = authority.client("shard")?;
+        shard.save(&self.0.join("shard.pem"))?;
+        Ok((authority.server(&[DISPATCHER_NAME])?, shard))
+    }
+
+    pub(crate) fn kubeconfig(&self) -> PathBuf {
+        self.0.join("kubeconfig")
+    }
+}

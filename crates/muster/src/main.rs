@@ -1,0 +1,69 @@
+//! The one binary: a subcommand for each role, and two that run them all.
+
+mod cli;
+mod data;
+mod demo;
+mod roles;
+mod up;
+
+use std::process::ExitCode;
+
+use clap::Parser;
+use tokio::signal::unix::{SignalKind, signal};
+use tokio_util::sync::CancellationToken;
+use tracing::Level;
+
+use crate::cli::{Cli, Command};
+
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
+#[tokio::main]
+async fn main() -> ExitCode {
+    match run(Cli::parse().command).await {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            eprintln!("muster: {error:#}");
+            ExitCode::FAILURE
+        }
+    }
+}
+
+async fn run(command: Command) -> anyhow::Result<()> {
+    let (service, level) = match command {
+        Command::Demo => ("muster", Level::ERROR),
+        Command::Up(_) => ("muster", Level::INFO),
+        Command::Apiserver(_) => ("muster-apiserver", Level::INFO),
+        Command::Dispatcher(_) => ("muster-dispatcher", Level::INFO),
+        Command::Shard(_) => ("muster-shard", Level::INFO),
+    };
+    let _telemetry = muster_telemetry::init(service, level)?;
+    let stop = stop_on_signal()?;
+    match command {
+        Command::Demo => demo::run(stop).await,
+        Command::Up(args) => up::run(args, stop).await,
+        Command::Apiserver(args) => roles::apiserver(args, stop).await,
+        Command::Dispatcher(args) => roles::dispatcher(args, stop).await,
+        Command::Shard(args) => roles::shard(args, stop).await,
+    }
+}
+
+/// The first SIGINT or SIGTERM asks for a clean exit. The second does not wait for one.
+fn stop_on_signal() -> std::io::Result<CancellationToken> {
+    let (mut interrupt, mut terminate) = (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
+    let stop = CancellationToken::new();
+    let asked = stop.clone();
+    tokio::spawn(async move {
+        loop {
+            tokio::select! {
+                _ = interrupt.recv() => {}
+                _ = terminate.recv() => {}
+            }
+            if asked.is_cancelled() {
+                std::process::exit(130);
+            }
+            asked.cancel();
+        }
+    });
+    Ok(stop)
+}

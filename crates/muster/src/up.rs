@@ -1,0 +1,107 @@
+//! Every role in one process. They still talk over TLS and gRPC, so this is the same scheduler as in production.
+
+use std::net::SocketAddr;
+use std::path::Path;
+
+use anyhow::Result;
+use futures::future::try_join_all;
+use muster_apiserver::{Config, Host};
+use muster_client::Client;
+use muster_sandbox::Fleet;
+use tokio::net::TcpListener;
+use tokio_util::sync::CancellationToken;
+
+use crate::cli::{API_ADDRESS, DISPATCHER_ADDRESS, SERVICE, Up};
+use crate::data::DataDir;
+use crate::roles::{RunningApi, connect, extend, listen};
+
+pub(crate) async fn run(args: Up, stop: CancellationToken) -> Result<()> {
+    let data = DataDir::ensure(&args.data_dir)?;
+    if let Some(kubeconfig) = &args.kubeconfig {
+        return on_cluster(&data, kubeconfig, args.shards, stop).await;
+    }
+    let fleet = Fleet { racks: args.racks, nodes_per_rack: args.nodes_per_rack };
+    on_sandbox(&data, fleet, args.shards, async |_| {
+        println!(
+            "The sandbox is up. To use it:\n\n  export KUBECONFIG={}\n  kubectl get nodes\n",
+            data.kubeconfig().display()
+        );
+        stop.cancelled().await;
+        Ok(())
+    })
+    .await
+}
+
+async fn on_cluster(data: &DataDir, kubeconfig: &Path, shards: u16, stop: CancellationToken) -> Result<()> {
+    let (store, listener) = (data.store()?, listen_near(API_ADDRESS).await?);
+    let start = async {
+        let client = connect(kubeconfig).await?;
+        let (api, registration) =
+            extend(&client, data, store, muster_api::kinds(), listener, [SERVICE, "localhost"]).await?;
+        anyhow::Ok((client, api, registration))
+    };
+    let Some((client, api, registration)) = stop.run_until_cancelled(start).await.transpose()? else { return Ok(()) };
+    let run = async {
+        registration.register().await?;
+        tracing::info!(cluster = client.server(), "registered");
+        schedule(&client, data, shards).await
+    };
+    let outcome = stop.run_until_cancelled(run).await.unwrap_or(Ok(()));
+    // An APIService with nothing behind it would stall every namespace deletion in the cluster.
+    let unregistered = registration.unregister().await;
+    api.stop().await;
+    outcome.and(unregistered.map_err(Into::into))
+}
+
+/// Runs a sandbox for as long as `work` takes.
+pub(crate) async fn on_sandbox(
+    data: &DataDir,
+    fleet: Fleet,
+    shards: u16,
+    work: impl AsyncFnOnce(&Client) -> Result<()>,
+) -> Result<()> {
+    let (store, listener, authority) = (data.store()?, listen_near(API_ADDRESS).await?, data.api_authority()?);
+    let (address, token) = (listener.local_addr()?, uuid::Uuid::new_v4().simple().to_string());
+    let kubeconfig = muster_sandbox::kubeconfig(&format!("https://{address}"), authority.certificate(), &token);
+    let credentials = authority.server(&["localhost", &address.ip().to_string()])?;
+    let config = Config { kinds: muster_sandbox::kinds(), store, credentials, host: Host::Standalone { token } };
+    let api = RunningApi::start(config, listener).await?;
+
+    // The file appears only once there is a cluster behind it, so that a script can wait for it.
+    let client = Client::from_kubeconfig_text(&kubeconfig).await?;
+    muster_sandbox::populate(&client, fleet).await?;
+    muster_pki::write_private(&data.kubeconfig(), &kubeconfig)?;
+    let outcome = tokio::select! {
+        outcome = work(&client) => outcome,
+        outcome = schedule(&client, data, shards) => outcome,
+        () = muster_sandbox::simulate(client.clone()) => Ok(()),
+    };
+    api.stop().await;
+    outcome
+}
+
+async fn schedule(client: &Client, data: &DataDir, shards: u16) -> Result<()> {
+    let listener = listen_near(DISPATCHER_ADDRESS).await?;
+    let address = listener.local_addr()?;
+    let (credentials, shard_credentials) = data.link_credentials()?;
+    let shard = |index| {
+        let (name, credentials) = (format!("shard-{index}"), shard_credentials.clone());
+        muster_shard::run(muster_shard::Config { name, dispatcher: address.to_string(), credentials })
+    };
+    let dispatcher =
+        muster_dispatcher::run(muster_dispatcher::Config { client: client.clone(), listener, credentials });
+    tokio::select! {
+        outcome = dispatcher => outcome?,
+        outcome = try_join_all((0..shards).map(shard)) => drop(outcome?),
+    }
+    Ok(())
+}
+
+/// Listens at the usual address or, if that is taken, on a free port beside it.
+async fn listen_near(usual: &str) -> Result<TcpListener> {
+    let usual: SocketAddr = usual.parse()?;
+    match listen(usual).await {
+        Ok(listener) => Ok(listener),
+        Err(_) => listen(SocketAddr::new(usual.ip(), 0)).await,
+    }
+}

@@ -1,0 +1,53 @@
+//! What a new sandbox starts with.
+
+use futures::{StreamExt, TryStreamExt, stream};
+use jiff::Timestamp;
+use muster_api::meta::{Lenient, Time};
+use muster_client::{Client, Error, Request};
+use serde_json::{Value, json};
+
+/// The node label for a rack.
+pub const RACK: &str = "topology.kubernetes.io/rack";
+/// The node label for a zone.
+pub const ZONE: &str = "topology.kubernetes.io/zone";
+/// The resource of which each node has eight.
+pub const GPU: &str = "nvidia.com/gpu";
+
+/// The size of the simulated fleet. Racks alternate between two zones.
+#[derive(Clone, Copy, Debug)]
+#[allow(missing_docs, reason = "the names say it")]
+pub struct Fleet {
+    pub racks: u32,
+    pub nodes_per_rack: u32,
+}
+
+/// Creates the nodes and the first namespaces, unless an earlier start did.
+pub async fn populate(client: &Client, fleet: Fleet) -> Result<(), Error> {
+    let namespaces: Value = client.call(Request::get("/api/v1/namespaces?limit=1")).await?;
+    if !namespaces["items"].items().is_empty() {
+        return Ok(());
+    }
+    let nodes = (0..fleet.racks).flat_map(|rack| (0..fleet.nodes_per_rack).map(move |index| node(rack, index)));
+    let requests: Vec<_> = nodes.map(|node| Request::post("/api/v1/nodes", &node)).collect();
+    let create = async |request| match client.send(request).await {
+        Err(error) if error.code() != Some(409) => Err(error),
+        _ => Ok(()),
+    };
+    stream::iter(requests).map(Ok).try_for_each_concurrent(32, create).await?;
+    // Last, because they are the sign that the rest is done.
+    for name in ["default", "kube-system"] {
+        create(Request::post("/api/v1/namespaces", &json!({ "metadata": { "name": name } }))).await?;
+    }
+    Ok(())
+}
+
+fn node(rack: u32, index: u32) -> Value {
+    let name = format!("r{rack}-n{index}");
+    let room = json!({ "cpu": "96", "memory": "768Gi", "ephemeral-storage": "2Ti", "pods": "110", GPU: "8" });
+    let zone = if rack.is_multiple_of(2) { "zone-a" } else { "zone-b" };
+    let labels =
+        json!({ "kubernetes.io/hostname": name, "kubernetes.io/os": "linux", RACK: format!("r{rack}"), ZONE: zone });
+    let now = Time::from(Timestamp::now());
+    let ready = json!({ "type": "Ready", "status": "True", "reason": "Simulated", "lastHeartbeatTime": now, "lastTransitionTime": now });
+    json!({ "metadata": { "name": name, "labels": labels }, "status": { "capacity": room, "allocatable": room, "conditions": [ready] } })
+}
