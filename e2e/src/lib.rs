@@ -1,1 +1,42 @@
-//! x
+//! A real etcd and kube-apiserver on loopback, and what tests and benchmarks need to drive them.
+//!
+//! Everything here panics on failure. Every process that it starts ends with the value that started it.
+
+#![allow(clippy::unwrap_used, reason = "a panic is how a test fails")]
+
+mod api;
+pub mod checker;
+mod cluster;
+pub mod crd;
+pub mod objects;
+mod process;
+
+use std::time::{Duration, Instant};
+
+pub use muster_api::meta::Lenient;
+
+pub use crate::api::{Api, RUNTIME, Reply, Watch};
+pub use crate::cluster::Cluster;
+pub use crate::process::{Process, free_port, kubectl, muster};
+
+/// Generous, because the control plane shares a small machine with everything else.
+const PATIENCE: Duration = Duration::from_secs(60);
+
+/// Waits until `check` gives something.
+#[track_caller]
+pub fn wait_for<T>(what: &str, mut check: impl FnMut() -> Option<T>) -> T {
+    let deadline = Instant::now() + PATIENCE;
+    loop {
+        if let Some(found) = check() {
+            return found;
+        }
+        assert!(Instant::now() < deadline, "not within {PATIENCE:?}: {what}");
+        std::thread::sleep(Duration::from_millis(50));
+    }
+}
+
+/// Waits until `check` holds.
+#[track_caller]
+pub fn until(what: &str, mut check: impl FnMut() -> bool) {
+    wait_for(what, || check().then_some(()));
+}

@@ -7,6 +7,7 @@ pub mod kind;
 pub mod meta;
 pub mod names;
 pub mod placement;
+pub mod quantity;
 pub mod scheduling;
 pub mod schema;
 pub mod validation;

@@ -129,6 +129,15 @@ fn resolve_priority(spec: &mut Value, class: PriorityClass) -> Result<(), String
     Ok(())
 }
 
+/// Lets the manifest that created an object replace it too, as it does for a pod.
+pub(crate) fn keep_priority(spec: &mut Value, old: &Value) {
+    for field in ["priorityClassName", "priority", "preemptionPolicy"] {
+        if spec[field].is_null() {
+            spec.set(field, old[field].clone());
+        }
+    }
+}
+
 fn stored<T: DeserializeOwned>(store: &Store, key: &str) -> Result<Option<T>> {
     store.get(key).map(|entry| serde_json::from_slice(&entry.value)).transpose().map_err(ApiError::internal)
 }

@@ -34,8 +34,8 @@ pub(crate) struct Api {
     pub store: Store,
     pub admission: Admission,
     pub shutdown: CancellationToken,
+    pub access: Access,
     kinds: HashMap<&'static str, Vec<Kind>>,
-    access: Access,
     documents: Documents,
 }
 
@@ -94,7 +94,7 @@ impl Api {
         let version = kind.versions.iter().find(|it| it.name == target.version).ok_or_else(ApiError::no_such_path)?;
         check_scope(kind, target)?;
         let renderer = Renderer::negotiate(kind, version, target.verb, header(&head.headers, ACCEPT), &query)?;
-        let call = Call { api: self, kind, version, target, query: &query, headers: &head.headers, renderer };
+        let call = Call { api: self, peer, kind, version, target, query: &query, headers: &head.headers, renderer };
         match (target.verb, target.subresource.as_str()) {
             (verb, "status") if kind.status != Status::None && !Verb::ON_STATUS.contains(&verb) => {
                 return Err(ApiError::method_not_allowed());

@@ -57,13 +57,18 @@ pub fn json(body: &[u8]) -> Result<Document> {
 /// Reads one YAML document.
 pub fn yaml(body: &[u8]) -> Result<Document> {
     let options = serde_saphyr::options! {
-        budget: serde_saphyr::budget! { max_depth: DEEPEST, enforce_alias_anchor_ratio: false },
+        budget: serde_saphyr::budget! { max_depth: DEEPEST, max_documents: 4, enforce_alias_anchor_ratio: false },
         duplicate_keys: DuplicateKeyPolicy::LastWins,
         legacy_octal_numbers: true,
         with_snippet: false,
     };
-    serde_saphyr::from_slice_with_options(body, options)
-        .map_err(|error| ApiError::bad_request(format!("cannot read the body as YAML: {error}")))
+    let unreadable =
+        |why: &dyn std::fmt::Display| ApiError::bad_request(format!("cannot read the body as YAML: {why}"));
+    let documents: Vec<Document> =
+        serde_saphyr::from_slice_multiple_with_options(body, options).map_err(|error| unreadable(&error))?;
+    let [only] =
+        documents.try_into().map_err(|all: Vec<_>| unreadable(&format!("it has {} documents, not one", all.len())))?;
+    Ok(only)
 }
 
 /// What is left of the limits while one body is read.

@@ -66,7 +66,9 @@ pub(super) fn stated(schema: &Schema, object: &Value) -> FieldSet {
     fn visit(schema: &Schema, ty: &Type, value: &Value, path: &mut Path, set: &mut FieldSet) {
         let children = children(schema, ty, value);
         let is_item = path.last().is_some_and(|step| !step.starts_with("f:"));
-        if (children.is_empty() || is_item) && is_ownable(path) {
+        // An empty struct can be a marker, as `basic: {}` is. An empty map or list is the same as none.
+        let is_leaf = children.is_empty() && (matches!(ty, Type::Struct(_)) || !is_granular(schema, ty));
+        if (is_leaf || is_item) && is_ownable(path) {
             set.insert(path.clone());
         }
         for (step, (ty, child)) in children {

@@ -12,6 +12,7 @@ use http::HeaderMap;
 use http::header::CONTENT_TYPE;
 use muster_api::{Kind, Version};
 
+use crate::auth::Peer;
 use crate::error::ApiError;
 use crate::handler::{Api, header};
 use crate::query::Query;
@@ -21,6 +22,7 @@ use crate::route::Target;
 /// An authorised request to one version of one kind.
 pub(crate) struct Call<'a> {
     pub api: &'a Api,
+    pub peer: &'a Peer,
     pub kind: &'a Kind,
     pub version: &'a Version,
     pub target: &'a Target,

@@ -12,6 +12,7 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::{Call, stored};
+use crate::admission::keep_priority;
 use crate::error::{ApiError, Result};
 use crate::fields::{Managers, Transition};
 
@@ -89,6 +90,9 @@ impl Call<'_> {
         }
         let old = self.version.view(current.stored.clone());
         let mut object = self.keep_what_is_not_theirs(object, &old);
+        if self.kind.resolves_priority && matches!(intent, Intent::Replace) {
+            keep_priority(&mut object["spec"], &old["spec"]);
+        }
         self.version.schema.complete(&mut object);
 
         let mut stored = self.version.store(object.clone(), Some(&current.stored));

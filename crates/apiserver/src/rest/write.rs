@@ -17,6 +17,7 @@ use crate::fields::{self, Writer};
 use crate::handler::{Response, header, respond};
 use crate::patch::{self, APPLY_PATCH, Patch};
 use crate::query::validate_options;
+use crate::route::{Route, Target, Verb};
 
 const LONGEST_MANAGER: usize = 128;
 const MOST_COMPLAINTS: usize = 16;
@@ -102,18 +103,23 @@ impl Call<'_> {
             let mut merged =
                 current.as_ref().map(|current| self.version.view(current.stored.clone())).unwrap_or_default();
             fields::merge(&self.version.schema, &mut merged, &config)?;
-            fields::note_last_applied(self.writer().manager, &mut merged, &manifest);
-            let (code, object) = match &current {
+            let (code, mut object) = match &current {
                 Some(current) => (StatusCode::OK, self.finish_update(current, merged, intent)?),
                 None if !self.target.subresource.is_empty() => return Err(self.not_found()),
                 None if !config["metadata"]["uid"].text().is_empty() => {
                     return Err(ApiError::conflict(self.kind, &self.target.name, "the object with that uid is gone"));
                 }
                 None => {
+                    // So far the caller is only known to have the right to patch.
+                    let creation = Route::Resource(Target { verb: Verb::Create, ..self.target.clone() });
+                    self.api.access.check(self.peer, self.headers, &creation).await?;
                     merged["metadata"].remove("resourceVersion");
                     (StatusCode::CREATED, self.finish_create(merged, intent).await?)
                 }
             };
+            if self.target.subresource.is_empty() {
+                fields::note_last_applied(self.writer().manager, &mut object, &manifest);
+            }
             if let Some(entry) = self.commit(&key, current.as_ref(), &object).await? {
                 return self.renderer.object(code, &entry);
             }

@@ -4,8 +4,8 @@ mod admission;
 mod group;
 mod node;
 mod pod;
-mod quantity;
 mod requests;
+mod resource_list;
 
 use std::time::Duration;
 
@@ -129,6 +129,21 @@ async fn group_versions(client: &Client) -> Result<Vec<&'static str>, Error> {
         }
     }
     Ok(versions)
+}
+
+/// The event that a watch would give for an object, or for its deletion.
+#[cfg(test)]
+pub(crate) fn event(object: &Value, deleted: bool) -> Event {
+    fn change<T: DeserializeOwned>(object: &Value, deleted: bool) -> Change<T> {
+        let key = Meta::deserialize(&object["metadata"]).unwrap().key();
+        if deleted { Change::Delete(key) } else { Change::Put(key, T::deserialize(object).unwrap()) }
+    }
+    match object["kind"].text() {
+        "Node" => Event::Node(change(object, deleted).map(node::read)),
+        "Pod" => Event::Pod(change(object, deleted).map(pod::read)),
+        "PodGroup" => Event::Group("v1beta1", change(object, deleted).map(|it| group::read("v1beta1", it))),
+        other => panic!("{other} is not watched"),
+    }
 }
 
 #[derive(Default, Deserialize)]

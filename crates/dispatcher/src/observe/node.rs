@@ -4,7 +4,7 @@ use muster_client::Object;
 use muster_engine::{Effect, Node, Taint, Text};
 use serde::Deserialize;
 
-use super::quantity::ResourceList;
+use super::resource_list::ResourceList;
 
 #[derive(Default, Deserialize)]
 #[serde(default)]

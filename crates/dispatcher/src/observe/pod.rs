@@ -9,8 +9,8 @@ use serde::Deserialize;
 use serde::de::IgnoredAny;
 use serde_json::Value;
 
-use super::quantity::ResourceList;
 use super::requests::{Container, ContainerStatus, Resources, Usage};
+use super::resource_list::ResourceList;
 use super::{ApiCondition, created, find_condition, node};
 use crate::reason::Reason;
 use crate::view::{Condition, Phase, PodView};

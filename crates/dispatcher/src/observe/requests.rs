@@ -2,7 +2,7 @@
 
 use serde::Deserialize;
 
-use super::quantity::ResourceList;
+use super::resource_list::ResourceList;
 
 #[derive(Default, Deserialize)]
 #[serde(default)]

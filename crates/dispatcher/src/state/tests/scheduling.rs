@@ -1,0 +1,139 @@
+//! The queue, the shards and the reports.
+
+use muster_api::meta::Lenient;
+
+use super::*;
+
+fn ranked(pod: Value, priority: i32) -> Value {
+    pod.with(json!({ "spec": { "priority": priority, "preemptionPolicy": "Never" } }))
+}
+
+#[test]
+fn higher_priority_goes_first_and_no_group_ranks_above_its_pods() {
+    let boastful = pod_group("g", 1).with(json!({ "spec": { "priorityClassName": "top", "priority": 1000 } }));
+    let world = World::with([
+        boastful,
+        ranked(member("g", 0, 8), 1),
+        ranked(pod("low", 8), 0),
+        ranked(pod("high", 8), 5),
+        node("n", 8),
+    ]);
+    assert_eq!((world.placed("").len(), world.placed("high").len()), (1, 1));
+}
+
+#[test]
+fn room_that_comes_while_a_shard_decides_is_not_missed() {
+    let mut world = World::with([node("n", 8), pod("old", 8).with(on("n"))]);
+    world.stalled.push("Answer");
+    world.add([pod("new", 8)]);
+    world.run(0);
+    world.delete("Pod", "old");
+    world.run(0);
+    world.stalled.clear();
+    world.run(0);
+    assert_eq!(world.placed("new"), ["n"]);
+}
+
+#[test]
+fn only_what_could_help_wakes_a_waiting_unit() {
+    let waiting = (0..100).map(|index| pod(&format!("big-{index}"), 8));
+    let mut world = World::with(waiting.chain([node("small", 4), pod("old", 4).with(on("small"))]));
+    let (decided, written) = (world.decided, world.log.len());
+    world.finish("old", "Succeeded");
+    world.edit("Node", "small", json!({ "status": { "conditions": [] } }));
+    world.run(200);
+    assert_eq!((world.decided, world.log.len()), (decided, written));
+
+    world.add([node("large", 40)]);
+    world.run(0);
+    assert_eq!(world.placed("big").len(), 5);
+    assert!(world.decided - decided <= 2 * 5 + 1, "{} were tried", world.decided - decided);
+}
+
+#[test]
+fn a_restart_rewrites_nothing() {
+    let mut world = World::with([rack("a", 2), gang("fits", 2), gang("waits", 3)].concat());
+    world.run(400);
+    world.log.clear();
+    world.restart();
+    world.run(400);
+    assert_eq!(world.log, []);
+}
+
+#[test]
+fn a_silent_shards_units_go_to_another() {
+    let mut world = World::with([node("n", 8)]);
+    world.stalled.push("Shard");
+    world.add([pod("p", 1)]);
+    world.run(6);
+    world.stalled.clear();
+    world.add_shard();
+    world.run(0);
+    assert_eq!(world.placed("p"), ["n"]);
+}
+
+#[test]
+fn a_gang_says_which_member_holds_it_up() {
+    let gated = member("g", 0, 1).with(json!({ "spec": { "schedulingGates": [{ "name": "quota" }] } }));
+    let mut world = World::with([node("n", 8), pod_group("g", 2), gated, member("g", 1, 1)]);
+    assert_eq!((world.message("g-0"), world.message("g-1")), ("", "needs pod g-0, which has scheduling gates"));
+    world.edit("Pod", "g-0", json!({ "spec": { "schedulingGates": null } }));
+    world.run(0);
+    assert_eq!(world.placed("g").len(), 2);
+}
+
+#[test]
+fn a_group_shared_with_another_scheduler_is_an_error() {
+    let theirs = member("g", 0, 1).with(json!({ "spec": { "schedulerName": "other" } }));
+    let world = World::with([node("n", 8), pod_group("g", 1), theirs, member("g", 1, 1)]);
+    assert_eq!(world.get("PodGroup", "g")["status"]["conditions"][0]["reason"], "SchedulerError");
+    assert!(world.placed("").is_empty());
+}
+
+#[test]
+fn lowering_min_count_lets_a_waiting_gang_in() {
+    let mut world = World::with([rack("a", 2), gang("g", 3)].concat());
+    world.edit("PodGroup", "g", json!({ "spec": { "schedulingPolicy": { "gang": { "minCount": 2 } } } }));
+    world.run(0);
+    assert_eq!(world.placed("g").len(), 2);
+}
+
+/// Gangs and lone pods arrive and finish while writes fail, shards die and the dispatcher restarts.
+fn storm(seed: u64) {
+    let mut world = World::new(seed);
+    let mut luck = fastrand::Rng::with_seed(seed);
+    world.interfere(move |_| luck.choice([Some(failure()), Some(Written::Unknown), None, None, None, None]).flatten());
+    world.add([rack("a", 3), rack("b", 2)].concat());
+    for round in 0..12 {
+        let (name, size, gpus) = (format!("g{round}"), world.rng.usize(1..=3), world.rng.u32(1..=8));
+        world.add((0..size).map(|index| member(&name, index, gpus)).chain([pod_group(&name, size).with(in_one(RACK))]));
+        world.add([pod(&format!("lone{round}"), gpus)]);
+        for _ in 0..world.rng.usize(..40) {
+            world.step();
+        }
+        match world.rng.u8(..6) {
+            0 => world.restart(),
+            1 => (world.kill_shard(), world.add_shard()).0,
+            2 => world.run(1),
+            _ => {}
+        }
+        assert!(!world.faults().iter().any(|fault| fault.contains("overfull")), "seed {seed}: {:?}", world.faults());
+    }
+    world.interfere(|_| None);
+    loop {
+        world.run(10);
+        assert_eq!((world.faults(), world.placements.len()), (vec![], 0), "seed {seed}");
+        let running =
+            world.all("Pod").filter(|pod| !pod["spec"]["nodeName"].is_null() && pod["status"]["phase"].is_null());
+        let running: Vec<String> = running.map(|pod| pod["metadata"]["name"].text().into()).collect();
+        if running.is_empty() {
+            return assert_eq!(world.placed("").len(), world.all("Pod").count(), "seed {seed}: a unit was forgotten");
+        }
+        running.iter().for_each(|pod| world.finish(pod, "Succeeded"));
+    }
+}
+
+#[test]
+fn no_storm_overfills_a_node_splits_a_gang_or_loses_a_unit() {
+    (0..100).for_each(storm);
+}

@@ -1,0 +1,343 @@
+//! An API server, watches and shards, all in memory and on a virtual clock.
+//!
+//! Each watch and each stream keeps its own order. Everything else happens in an order that the seed decides.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::time::{Duration, Instant};
+
+use muster_api::meta::Lenient;
+use muster_api::names::{GROUP_SCHEDULED, SUCCEEDED};
+use muster_api::placement::PlacementSpec;
+use muster_client::{Change, Key};
+use muster_e2e::checker;
+use muster_e2e::objects::With;
+use muster_engine::{Planner, Text};
+use serde_json::{Value, json};
+
+use crate::observe;
+use crate::state::*;
+
+/// The kinds that are watched.
+const KINDS: [&str; 3] = ["Node", "Pod", "PodGroup"];
+
+type Interference = Box<dyn FnMut(&Call) -> Option<Written>>;
+
+#[derive(Default)]
+struct Shard {
+    planner: Planner,
+    sequence: u64,
+    inbox: VecDeque<ToShard>,
+    outbox: VecDeque<ShardEvent>,
+}
+
+pub(super) struct World {
+    pub rng: fastrand::Rng,
+    pub now: Instant,
+    dispatcher: Dispatcher,
+    objects: BTreeMap<(String, String), Value>,
+    pub placements: BTreeMap<Text, PlacementSpec>,
+    revision: u64,
+    watches: BTreeMap<&'static str, VecDeque<Event>>,
+    /// Kinds whose events are not delivered, and `Shard` for shards that do not read.
+    pub stalled: Vec<&'static str>,
+    shards: BTreeMap<ShardId, Shard>,
+    calls: Vec<(Job, Call)>,
+    replies: Vec<(Job, Written)>,
+    /// Answers a write in the API server's place.
+    interference: Interference,
+    /// Every write that has been made.
+    pub log: Vec<Call>,
+    /// The number of units that shards have been given.
+    pub decided: usize,
+}
+
+impl World {
+    pub(super) fn new(seed: u64) -> Self {
+        let now = Instant::now();
+        let mut world = Self {
+            rng: fastrand::Rng::with_seed(seed),
+            now,
+            dispatcher: Dispatcher::new(0, now),
+            objects: BTreeMap::new(),
+            placements: BTreeMap::new(),
+            revision: 0,
+            watches: BTreeMap::new(),
+            stalled: Vec::new(),
+            shards: BTreeMap::new(),
+            calls: Vec::new(),
+            replies: Vec::new(),
+            interference: Box::new(|_| None),
+            log: Vec::new(),
+            decided: 0,
+        };
+        world.restart();
+        world
+    }
+
+    /// A world in which these objects have come to rest.
+    pub(super) fn with(objects: impl IntoIterator<Item = Value>) -> Self {
+        let mut world = Self::new(1);
+        world.add(objects);
+        world.restart();
+        world.run(2);
+        world
+    }
+
+    pub(super) fn interfere(&mut self, interference: impl FnMut(&Call) -> Option<Written> + 'static) {
+        self.interference = Box::new(interference);
+    }
+
+    /// Kills the dispatcher, and starts another with two shards.
+    pub(super) fn restart(&mut self) {
+        self.revision += 1;
+        self.dispatcher = Dispatcher::new(self.revision as i64, self.now);
+        (self.calls, self.replies, self.shards) = Default::default();
+        self.tell(Event::Sources([Source::Nodes, Source::Pods, Source::Groups("v1beta1"), Source::Placements].into()));
+        let ends = [Event::Node(Change::Listed), Event::Pod(Change::Listed), Event::Group("v1beta1", Change::Listed)];
+        for (kind, end) in KINDS.into_iter().zip(ends) {
+            let listed = self.all(kind).map(|object| observe::event(object, false)).chain([end]).collect();
+            self.watches.insert(kind, listed);
+        }
+        let stored = self
+            .placements
+            .iter()
+            .map(|(name, spec)| Change::Put(Key { name: name.clone(), ..Key::default() }, spec.clone()));
+        self.watches.insert("Placement", stored.chain([Change::Listed]).map(Event::Placement).collect());
+        (0..2).for_each(|_| self.add_shard());
+    }
+
+    pub(super) fn add_shard(&mut self) {
+        self.revision += 1;
+        self.shards.insert(ShardId(self.revision), Shard::default());
+        self.tell(Event::Shard(ShardId(self.revision), ShardEvent::Joined));
+    }
+
+    pub(super) fn kill_shard(&mut self) {
+        if let Some(id) = self.rng.choice(self.shards.keys().copied().collect::<Vec<_>>()) {
+            self.tell(Event::Shard(id, ShardEvent::Left));
+        }
+    }
+
+    pub(super) fn add(&mut self, objects: impl IntoIterator<Item = Value>) {
+        for object in objects {
+            let fresh = json!({ "metadata": { "uid": format!("uid-{}", self.revision), "generation": 1 } });
+            self.put(object.with(fresh));
+        }
+    }
+
+    pub(super) fn edit(&mut self, kind: &str, name: &str, patch: Value) {
+        let mut object = self.get(kind, name).clone();
+        if patch.get("spec").is_some() {
+            object["metadata"]["generation"] = self.revision.into();
+        }
+        self.put(object.with(patch));
+    }
+
+    pub(super) fn finish(&mut self, pod: &str, phase: &str) {
+        self.edit("Pod", pod, json!({ "status": { "phase": phase } }));
+    }
+
+    pub(super) fn delete(&mut self, kind: &str, name: &str) {
+        if let Some(object) = self.objects.remove(&(kind.into(), name.into())) {
+            self.announce(&object, true);
+        }
+    }
+
+    fn put(&mut self, mut object: Value) {
+        self.revision += 1;
+        object["metadata"]["resourceVersion"] = self.revision.to_string().into();
+        self.announce(&object, false);
+        self.objects.insert((object["kind"].text().into(), object["metadata"]["name"].text().into()), object);
+    }
+
+    fn announce(&mut self, object: &Value, deleted: bool) {
+        self.watches.get_mut(object["kind"].text()).unwrap().push_back(observe::event(object, deleted));
+    }
+
+    pub(super) fn get(&self, kind: &str, name: &str) -> &Value {
+        self.objects.get(&(kind.into(), name.into())).unwrap_or_default()
+    }
+
+    pub(super) fn all(&self, kind: &str) -> impl Iterator<Item = &Value> {
+        self.objects.values().filter(move |object| object["kind"] == kind)
+    }
+
+    /// The nodes of the bound pods whose names start with `prefix`, in the order of those names.
+    pub(super) fn placed(&self, prefix: &str) -> Vec<&str> {
+        let pods = self.all("Pod").filter(|pod| pod["metadata"]["name"].text().starts_with(prefix));
+        pods.filter_map(|pod| pod["spec"]["nodeName"].as_str()).collect()
+    }
+
+    pub(super) fn message(&self, pod: &str) -> &str {
+        self.get("Pod", pod).condition("PodScheduled")["message"].text()
+    }
+
+    /// What the independent checker finds.
+    pub(super) fn faults(&self) -> Vec<String> {
+        let [nodes, pods, groups] = KINDS.map(|kind| json!({ "items": self.all(kind).collect::<Vec<_>>() }));
+        checker::faults(&nodes, &pods, &groups)
+    }
+
+    /// Lets everything happen that happens in this many seconds.
+    pub(super) fn run(&mut self, seconds: u64) {
+        let end = self.now + Duration::from_secs(seconds);
+        loop {
+            let mut steps = 0..100_000;
+            while self.step() {
+                steps.next().expect("the world never comes to rest");
+            }
+            if self.now >= end {
+                return;
+            }
+            self.now = self.dispatcher.deadline().unwrap_or(end).min(end).min(self.now + Duration::from_secs(1));
+            for id in self.shards.keys().copied().filter(|_| !self.stalled.contains(&"Shard")).collect::<Vec<_>>() {
+                self.dispatcher.handle(self.now, Event::Shard(id, ShardEvent::Heartbeat));
+            }
+            self.advance();
+        }
+    }
+
+    /// Runs, with no time passing, until the last write made is one that is `awaited`.
+    pub(super) fn run_to(&mut self, awaited: impl Fn(&Call) -> bool) {
+        let start = self.log.len();
+        while !self.log[start..].last().is_some_and(&awaited) {
+            assert!(self.step(), "that write was never made");
+        }
+    }
+
+    /// Lets one thing happen, if anything can.
+    pub(super) fn step(&mut self) -> bool {
+        enum Step {
+            Watch(&'static str),
+            Read(ShardId),
+            Answer(ShardId),
+            Call(usize),
+            Reply(usize),
+        }
+        let live = |kind: &str| !self.stalled.contains(&kind);
+        let mut steps: Vec<_> = self
+            .watches
+            .iter()
+            .filter(|(kind, events)| live(kind) && !events.is_empty())
+            .map(|(kind, _)| Step::Watch(kind))
+            .collect();
+        for (id, shard) in &self.shards {
+            steps.extend((live("Shard") && !shard.inbox.is_empty()).then_some(Step::Read(*id)));
+            steps.extend((live("Answer") && !shard.outbox.is_empty()).then_some(Step::Answer(*id)));
+        }
+        steps.extend((0..self.calls.len()).map(Step::Call));
+        steps.extend((0..self.replies.len()).filter(|_| live("Reply")).map(Step::Reply));
+        match self.rng.choice(steps) {
+            Some(Step::Watch(kind)) => {
+                let event = self.watches.get_mut(kind).unwrap().pop_front().unwrap();
+                self.tell(event);
+            }
+            Some(Step::Read(id)) => self.decided += self.shards.get_mut(&id).unwrap().read(),
+            Some(Step::Answer(id)) => {
+                let event = self.shards.get_mut(&id).unwrap().outbox.pop_front().unwrap();
+                self.tell(Event::Shard(id, event));
+            }
+            Some(Step::Call(index)) => {
+                let (job, call) = self.calls.remove(index);
+                let result = self.serve(&call);
+                self.log.push(call);
+                self.replies.push((job, result));
+            }
+            Some(Step::Reply(index)) => {
+                let (job, result) = self.replies.remove(index);
+                self.tell(Event::Written(job, result));
+            }
+            None if self.dispatcher.deadline().is_some_and(|deadline| deadline <= self.now) => self.advance(),
+            None => return false,
+        }
+        true
+    }
+
+    pub(super) fn tell(&mut self, event: Event) {
+        self.dispatcher.handle(self.now, event);
+        self.advance();
+    }
+
+    fn advance(&mut self) {
+        for action in self.dispatcher.advance(self.now) {
+            match action {
+                Action::Send(id, message) => self.shards.get_mut(&id).unwrap().inbox.push_back(message),
+                Action::Disconnect(id) => _ = self.shards.remove(&id),
+                Action::Write(job, call) => self.calls.push((job, call)),
+            }
+        }
+    }
+
+    /// A write whose outcome is reported as unknown may happen all the same.
+    fn serve(&mut self, call: &Call) -> Written {
+        match (self.interference)(call) {
+            Some(Written::Unknown) if self.rng.bool() => {
+                self.carry_out(call);
+                Written::Unknown
+            }
+            Some(result) => result,
+            None => self.carry_out(call),
+        }
+    }
+
+    fn carry_out(&mut self, call: &Call) -> Written {
+        let is =
+            |kind, subject: &Subject, field, value: &str| self.get(kind, &subject.key.name)["metadata"][field] == value;
+        let status = |kind: &str, Report { condition: it, .. }: &Report| {
+            let status = if it.holds { "True" } else { "False" };
+            let condition = json!({ "type": kind, "status": status, "reason": it.reason, "message": it.message, "observedGeneration": it.generation });
+            json!({ "status": { "conditions": [condition] } })
+        };
+        match call {
+            Call::Bind { pod, .. } | Call::Evict { pod, .. } if !is("Pod", pod, "uid", &pod.uid) => {
+                return Written::Stale;
+            }
+            Call::ReportPod { pod, .. } if !is("Pod", pod, "resourceVersion", &pod.version) => return Written::Stale,
+            Call::Group { group, .. } if !is("PodGroup", group, "resourceVersion", &group.version) => {
+                return Written::Stale;
+            }
+            Call::Bind { pod, dry_run, .. }
+                if *dry_run || !self.get("Pod", &pod.key.name)["spec"]["nodeName"].is_null() => {}
+            Call::Bind { pod, node, .. } => {
+                self.edit("Pod", &pod.key.name, json!({ "spec": { "nodeName": node }, "status": null }))
+            }
+            Call::Evict { pod, .. } => self.delete("Pod", &pod.key.name),
+            Call::Store(name, spec) => _ = self.placements.insert(name.clone(), spec.clone()),
+            Call::Forget(name) => _ = self.placements.remove(name),
+            Call::ReportPod { pod, report } => self.edit("Pod", &pod.key.name, status("PodScheduled", report)),
+            Call::Group { group, edit, .. } => match edit {
+                GroupEdit::Report(report) => self.edit("PodGroup", &group.key.name, status(GROUP_SCHEDULED, report)),
+                GroupEdit::Remember(count) => {
+                    self.edit(
+                        "PodGroup",
+                        &group.key.name,
+                        json!({ "metadata": { "annotations": { SUCCEEDED: count.to_string() } } }),
+                    );
+                }
+                GroupEdit::Release => self.delete("PodGroup", &group.key.name),
+            },
+        }
+        Written::Done
+    }
+}
+
+impl Shard {
+    /// Takes one message, and returns the number of units in it.
+    fn read(&mut self) -> usize {
+        match self.inbox.pop_front().unwrap() {
+            ToShard::Delta { sequence, changes, .. } => {
+                assert_eq!(sequence, self.sequence);
+                self.sequence += changes.len() as u64;
+                changes.iter().for_each(|change| self.planner.apply(change));
+                0
+            }
+            ToShard::Batch { units, lane } => {
+                self.outbox.push_back(ShardEvent::Decided {
+                    sequence: self.sequence,
+                    outcomes: self.planner.decide(&units, lane),
+                });
+                units.len()
+            }
+        }
+    }
+}

@@ -1,0 +1,120 @@
+//! Short constructors for the objects that tests are made of. All are in the namespace `default`.
+
+#![allow(missing_docs, reason = "the names say it")]
+
+use serde_json::{Value, json};
+
+use crate::Lenient;
+
+pub const PODS: &str = "/api/v1/namespaces/default/pods";
+pub const GROUPS: &str = "/apis/scheduling.k8s.io/v1beta1/namespaces/default/podgroups";
+pub const PLACEMENTS: &str = "/apis/muster.sh/v1alpha1/placements";
+pub const API_SERVICES: &str = "/apis/apiregistration.k8s.io/v1/apiservices";
+pub const GPU: &str = "nvidia.com/gpu";
+pub const HOST: &str = "kubernetes.io/hostname";
+pub const RACK: &str = "topology.kubernetes.io/rack";
+
+/// Lays `patch` over an object.
+pub trait With {
+    fn with(self, patch: Value) -> Value;
+}
+
+impl With for Value {
+    fn with(mut self, patch: Value) -> Value {
+        let Value::Object(fields) = patch else { return patch };
+        for (name, value) in fields {
+            let merged = self.remove(&name).unwrap_or(json!({})).with(value);
+            self.set(&name, merged);
+        }
+        self
+    }
+}
+
+/// A namespaced object.
+pub fn object(api_version: &str, kind: &str, name: &str, content: Value) -> Value {
+    global(api_version, kind, name, content).with(json!({ "metadata": { "namespace": "default" } }))
+}
+
+/// A cluster-scoped object.
+pub fn global(api_version: &str, kind: &str, name: &str, content: Value) -> Value {
+    json!({ "apiVersion": api_version, "kind": kind, "metadata": { "name": name } }).with(content)
+}
+
+pub fn collection(object: &Value) -> String {
+    let (api_version, kind) = (object["apiVersion"].text(), object["kind"].text().to_lowercase());
+    let plural = match kind.strip_suffix('y') {
+        Some(stem) => format!("{stem}ies"),
+        None => format!("{kind}{}", if kind.ends_with('s') { "es" } else { "s" }),
+    };
+    let scope = object["metadata"]["namespace"].as_str().map(|name| format!("/namespaces/{name}")).unwrap_or_default();
+    format!("/{}/{api_version}{scope}/{plural}", if api_version == "v1" { "api" } else { "apis" })
+}
+
+pub fn path(object: &Value) -> String {
+    format!("{}/{}", collection(object), object["metadata"]["name"].text())
+}
+
+pub fn namespace(name: &str) -> Value {
+    global("v1", "Namespace", name, json!({}))
+}
+
+pub fn priority_class(name: &str, value: i32) -> Value {
+    global("scheduling.k8s.io/v1", "PriorityClass", name, json!({ "value": value }))
+}
+
+/// A node with no address.
+pub fn node(name: &str, gpus: u32) -> Value {
+    let room = json!({ "cpu": "64", "memory": "512Gi", "pods": "110", GPU: gpus.to_string() });
+    global(
+        "v1",
+        "Node",
+        name,
+        json!({ "metadata": { "labels": { HOST: name } }, "status": { "capacity": room, "allocatable": room } }),
+    )
+}
+
+/// 8-GPU nodes: `rack("a", 2)` makes a0 and a1.
+pub fn rack(name: &str, size: usize) -> Vec<Value> {
+    (0..size)
+        .map(|index| node(&format!("{name}{index}"), 8).with(json!({ "metadata": { "labels": { RACK: name } } })))
+        .collect()
+}
+
+pub fn container(name: &str, cpu: &str, gpus: u32) -> Value {
+    let gpus = gpus.to_string();
+    json!({ "name": name, "image": "none", "resources": { "requests": { "cpu": cpu, GPU: gpus }, "limits": { GPU: gpus } } })
+}
+
+pub fn pod(name: &str, gpus: u32) -> Value {
+    let spec = json!({ "schedulerName": "muster", "terminationGracePeriodSeconds": 0, "containers": [container("main", "100m", gpus)] });
+    object("v1", "Pod", name, json!({ "spec": spec }))
+}
+
+pub fn member(group: &str, index: usize, gpus: u32) -> Value {
+    pod(&format!("{group}-{index}"), gpus).with(json!({ "metadata": { "labels": { "muster.sh/pod-group": group } } }))
+}
+
+pub fn pod_group(name: &str, min_count: usize) -> Value {
+    let spec = json!({ "schedulingPolicy": { "gang": { "minCount": min_count } } });
+    object("scheduling.k8s.io/v1beta1", "PodGroup", name, json!({ "spec": spec }))
+}
+
+pub fn in_one(key: &str) -> Value {
+    json!({ "spec": { "schedulingConstraints": { "topology": [{ "key": key }] } } })
+}
+
+/// A PodGroup that needs one rack, and its 8-GPU pods.
+pub fn gang(name: &str, size: usize) -> Vec<Value> {
+    [pod_group(name, size).with(in_one(RACK))]
+        .into_iter()
+        .chain((0..size).map(|index| member(name, index, 8)))
+        .collect()
+}
+
+pub fn owned_by(owner: &Value, block: bool) -> Value {
+    let reference = json!({
+        "apiVersion": owner["apiVersion"], "kind": owner["kind"], "name": owner["metadata"]["name"],
+        "uid": owner["metadata"]["uid"], "blockOwnerDeletion": block,
+    });
+    json!({ "metadata": { "ownerReferences": [reference] } })
+}

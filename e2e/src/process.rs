@@ -1,0 +1,103 @@
+//! The programs under test, and the processes that run them.
+
+use std::fs::File;
+use std::io::Write;
+use std::net::TcpListener;
+use std::path::{Path, PathBuf};
+use std::process::{Child, Command, ExitStatus, Stdio};
+use std::sync::atomic::{AtomicU16, Ordering};
+
+/// A program of the control plane, such as `etcd`.
+pub(crate) fn tool(name: &str) -> Command {
+    let path = std::env::var_os("KUBEBUILDER_ASSETS").map(|folder| Path::new(&folder).join(name));
+    match path.filter(|path| path.is_file()) {
+        Some(path) => Command::new(path),
+        None => {
+            panic!("no {name}: run `just e2e`, which installs it, or set KUBEBUILDER_ASSETS to a folder that has it")
+        }
+    }
+}
+
+/// The `muster` binary that was built with the same profile as the caller.
+pub fn muster(args: &[&str]) -> Command {
+    let path = std::env::current_exe().unwrap().ancestors().nth(2).unwrap().join("muster");
+    assert!(path.is_file(), "no {}: run `just e2e`, which builds it", path.display());
+    let mut command = Command::new(path);
+    command.args(args);
+    command
+}
+
+/// Runs kubectl, and returns what it printed or, if it failed, its complaint.
+pub fn kubectl(kubeconfig: &Path, args: &str, stdin: &str) -> Result<String, String> {
+    let mut command = tool("kubectl");
+    command.arg("--kubeconfig").arg(kubeconfig).arg("--cache-dir").arg(kubeconfig.with_file_name("kubectl-cache"));
+    command.args(args.split_whitespace()).stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
+    let mut child = command.spawn().unwrap();
+    child.stdin.take().unwrap().write_all(stdin.as_bytes()).unwrap();
+    let output = child.wait_with_output().unwrap();
+    let text = String::from_utf8([output.stdout, output.stderr].concat()).unwrap();
+    if output.status.success() { Ok(text) } else { Err(text) }
+}
+
+/// A port from below the range that the kernel hands out, so that nothing takes it before its server starts.
+pub fn free_port() -> u16 {
+    static NEXT: AtomicU16 = AtomicU16::new(0);
+    let base = 10_000 + (std::process::id() % 20) as u16 * 1000;
+    let mut ports = std::iter::repeat_with(|| base + NEXT.fetch_add(1, Ordering::Relaxed));
+    ports.find(|port| TcpListener::bind(("127.0.0.1", *port)).is_ok()).unwrap()
+}
+
+/// A child process, killed when dropped. If a test is failing by then, the end of its log is printed.
+pub struct Process {
+    child: Child,
+    log: PathBuf,
+}
+
+impl Process {
+    /// Starts `command` in `folder`, and appends what it prints to `name.log` there.
+    pub fn start(folder: &Path, name: &str, command: &mut Command) -> Self {
+        let log = folder.join(format!("{name}.log"));
+        let file = File::options().create(true).append(true).open(&log).unwrap();
+        let child =
+            command.current_dir(folder).stdin(Stdio::null()).stdout(file.try_clone().unwrap()).stderr(file).spawn();
+        Self { child: child.unwrap(), log }
+    }
+
+    /// What it has printed.
+    pub fn log(&self) -> String {
+        String::from_utf8_lossy(&std::fs::read(&self.log).unwrap_or_default()).into()
+    }
+
+    /// Its process id.
+    pub fn id(&self) -> u32 {
+        self.child.id()
+    }
+
+    /// Waits for it to end by itself.
+    pub fn wait(&mut self) -> ExitStatus {
+        crate::wait_for("a process ends", || self.child.try_wait().unwrap())
+    }
+
+    /// Sends SIGTERM and waits.
+    pub fn terminate(&mut self) -> ExitStatus {
+        assert!(Command::new("sh").args(["-c", &format!("kill {}", self.id())]).status().unwrap().success());
+        self.wait()
+    }
+
+    /// Sends SIGKILL and waits.
+    pub fn kill(&mut self) {
+        let _ = self.child.kill();
+        let _ = self.child.wait();
+    }
+}
+
+impl Drop for Process {
+    fn drop(&mut self) {
+        self.kill();
+        if std::thread::panicking() {
+            let log = self.log();
+            let lines: Vec<_> = log.lines().map(|line| &line[..line.floor_char_boundary(300)]).collect();
+            eprintln!("--- {}\n{}", self.log.display(), lines[lines.len().saturating_sub(10)..].join("\n"));
+        }
+    }
+}

@@ -1,0 +1,11 @@
+//! Muster against a real etcd and kube-apiserver. Run it with `just e2e`.
+
+#![allow(clippy::unwrap_used, reason = "a panic is how a test fails")]
+
+mod access;
+mod clients;
+mod commits;
+mod differential;
+mod gangs;
+mod roles;
+mod sandbox;

@@ -1,0 +1,95 @@
+//! The sandbox, through the real kubectl.
+
+use std::os::unix::fs::PermissionsExt;
+
+use muster_e2e::objects::*;
+use muster_e2e::{Api, Process, kubectl, muster, until};
+use serde_json::json;
+
+struct Sandbox {
+    process: Process,
+    api: Api,
+    folder: tempfile::TempDir,
+}
+
+impl Sandbox {
+    fn start() -> Self {
+        Self::start_in(tempfile::tempdir().unwrap())
+    }
+
+    fn start_in(folder: tempfile::TempDir) -> Self {
+        let kubeconfig = folder.path().join("data/kubeconfig");
+        let _ = std::fs::remove_file(&kubeconfig);
+        let process = Process::start(folder.path(), "muster", &mut muster(&["up", "--data-dir=data"]));
+        until("the sandbox is up", || kubeconfig.exists());
+        assert_eq!(kubeconfig.metadata().unwrap().permissions().mode() & 0o777, 0o600);
+        Self { process, api: Api::new(&std::fs::read_to_string(kubeconfig).unwrap()), folder }
+    }
+
+    #[track_caller]
+    fn feed(&self, args: &str, stdin: &str) -> String {
+        kubectl(&self.folder.path().join("data/kubeconfig"), args, stdin).unwrap()
+    }
+
+    #[track_caller]
+    fn kubectl(&self, args: &str) -> String {
+        self.feed(args, "")
+    }
+}
+
+#[test]
+fn the_example_runs_to_its_end() {
+    let sandbox = Sandbox::start();
+    let example = include_str!("../../../deploy/examples/gang.yaml").replace("run-for: 60s", "run-for: 3s");
+    sandbox.feed("apply -f -", &example);
+    sandbox.kubectl("wait podgroup/train --for=condition=PodGroupInitiallyScheduled");
+    sandbox.kubectl("wait pods --all --for=jsonpath={.status.phase}=Succeeded");
+    assert!(sandbox.kubectl("get pods -o wide").contains("r0-n2"));
+    assert!(sandbox.kubectl("get podgroups").contains("Scheduled"));
+    sandbox.feed("delete -f -", &example);
+    assert!(sandbox.api.list(GROUPS).is_empty());
+}
+
+#[test]
+fn kubectl_manages_the_core_kinds() {
+    let sandbox = Sandbox::start();
+    sandbox.kubectl("create namespace team");
+    sandbox.kubectl("create priorityclass high --value=10");
+    let first = pod("p", 8).with(json!({ "metadata": { "namespace": "team" }, "spec": { "nodeSelector": { HOST: "extra" }, "terminationGracePeriodSeconds": 30 } }));
+    sandbox.feed(
+        "apply -f -",
+        &json!({ "apiVersion": "v1", "kind": "List", "items": [node("extra", 8), first] }).to_string(),
+    );
+    sandbox.kubectl("-n team wait pod/p --for=condition=Ready");
+
+    let mut second = first.clone();
+    second["spec"]["containers"][0]["image"] = "newer".into();
+    assert!(sandbox.feed("apply -f -", &second.to_string()).contains("configured"));
+    assert!(sandbox.feed("apply -f -", &second.to_string()).contains("unchanged"));
+    sandbox.feed("apply --server-side -f -", &second.to_string());
+    assert!(sandbox.kubectl("-n team describe pod p").contains("newer"));
+    assert!(sandbox.kubectl("describe node extra").contains("Non-terminated Pods:"));
+    assert!(sandbox.kubectl("describe namespace team").contains("Active"));
+    assert!(sandbox.kubectl("explain pod.spec.schedulerName").contains("string"));
+
+    sandbox.kubectl("cordon extra");
+    sandbox.kubectl("taint node extra team=a:NoSchedule");
+    assert!(sandbox.kubectl("get nodes -o wide").contains("SchedulingDisabled"));
+    sandbox.kubectl("delete namespace team");
+    sandbox.kubectl("delete node extra");
+    assert!(sandbox.kubectl("get pods -A").contains("No resources found"));
+}
+
+#[test]
+fn a_malformed_pod_or_node_stops_nothing_and_a_crash_loses_nothing() {
+    let mut sandbox = Sandbox::start();
+    sandbox.api.create(&node("odd", 8).with(json!({ "status": { "allocatable": { "cpu": "plenty" } } })));
+    sandbox.api.create(&pod("odd", 0).with(json!({ "spec": { "containers": [container("main", "lots", 0)] } })));
+    sandbox.api.waits("odd", "an amount of cpu that cannot be read: \"lots\"");
+    sandbox.api.add(gang("g", 4));
+    let nodes = sandbox.api.binds("g", 4);
+
+    sandbox.process.kill();
+    let sandbox = Sandbox::start_in(sandbox.folder);
+    assert_eq!(sandbox.api.binds("g", 4), nodes);
+}

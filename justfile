@@ -1,0 +1,35 @@
+control_plane := env("KUBEBUILDER_ASSETS", env("XDG_CACHE_HOME", home_directory() / ".cache") / "muster/kubernetes-1.34.3/bin")
+
+# Everything that CI runs
+all: lint test e2e
+
+# Check formatting, and run clippy on all code
+lint:
+    cargo fmt --all --check
+    cargo clippy --workspace --all-targets --all-features --locked -- --deny warnings
+
+# Run the tests that need only Rust
+test:
+    cargo test --workspace
+
+# Run the tests that need a real etcd and kube-apiserver
+e2e *args: install-control-plane
+    cargo build --workspace --locked
+    KUBEBUILDER_ASSETS={{ quote(control_plane) }} cargo test --workspace --locked --features control-plane --test e2e -- {{ args }}
+
+# Measure the API server beside a CRD on kube-apiserver, and with 100,000 groups
+bench-api *part: install-control-plane
+    cargo build --release --workspace --locked
+    KUBEBUILDER_ASSETS={{ quote(control_plane) }} cargo bench --workspace --locked --bench api -- {{ part }}
+
+# Install the control plane from conda-forge, unless KUBEBUILDER_ASSETS names one
+install-control-plane:
+    #!/usr/bin/env bash
+    set -euo pipefail
+    folder={{ quote(control_plane) }}
+    if [ -n "${KUBEBUILDER_ASSETS:-}" ] || [ -x "$folder/kube-apiserver" ]; then exit 0; fi
+    if ! command -v micromamba >/dev/null; then
+        echo "no control plane: install micromamba, or set KUBEBUILDER_ASSETS to a folder with etcd, kubectl and the kube-* servers" >&2
+        exit 1
+    fi
+    micromamba create --quiet --yes --prefix "$(dirname "$folder")" --channel conda-forge kubernetes-server=1.34.3 kubernetes-client=1.34.3 etcd
