@@ -21,7 +21,7 @@ const ENTRY_PREFIX: &[u8] = b"/";
 /// Clients read a resource version of 0 as "any".
 const FIRST_REVISION: Revision = 1;
 /// Reads are served from memory, so sled's cache only has to help writes.
-const CACHE_BYTES: u64 = 8 << 20;
+const CACHE_BYTES: u64 = 4 << 20;
 
 pub(crate) struct Disk {
     db: sled::Db,

@@ -117,7 +117,7 @@ pub struct Limits {
 
 impl Default for Limits {
     fn default() -> Self {
-        Self { history_bytes: 32 << 20 }
+        Self { history_bytes: 16 << 20 }
     }
 }
 

@@ -17,11 +17,12 @@ pub struct Watcher {
     commits: watch::Receiver<()>,
     prefix: Box<str>,
     position: Revision,
+    caught_up: bool,
 }
 
 impl Watcher {
     pub(crate) fn new(state: Arc<RwLock<State>>, commits: watch::Receiver<()>, prefix: &str, after: Revision) -> Self {
-        Self { state, commits, prefix: prefix.into(), position: after }
+        Self { state, commits, prefix: prefix.into(), position: after, caught_up: true }
     }
 
     /// The revision up to which every event has been returned.
@@ -29,22 +30,27 @@ impl Watcher {
         self.position
     }
 
+    /// Whether the last events returned were all that there were at the time.
+    pub fn is_caught_up(&self) -> bool {
+        self.caught_up
+    }
+
     /// Waits for one or more events, and fails once the watcher has fallen behind the history. Cancel-safe.
     pub async fn next(&mut self) -> Result<Vec<Event>, ReadError> {
         loop {
             self.commits.mark_unchanged();
-            let (events, caught_up) = self.scan()?;
+            let events = self.scan()?;
             if !events.is_empty() {
                 return Ok(events);
             }
-            if caught_up && self.commits.changed().await.is_err() {
+            if self.caught_up && self.commits.changed().await.is_err() {
                 // The store is closed, so nothing more will happen.
                 std::future::pending::<()>().await;
             }
         }
     }
 
-    fn scan(&mut self) -> Result<(Vec<Event>, bool), ReadError> {
+    fn scan(&mut self) -> Result<Vec<Event>, ReadError> {
         let state = self.state.read();
         let mut events = Vec::new();
         for event in state.since(self.position)?.take(SCAN) {
@@ -53,6 +59,7 @@ impl Watcher {
                 events.push(event.clone());
             }
         }
-        Ok((events, self.position == state.revision()))
+        self.caught_up = self.position == state.revision();
+        Ok(events)
     }
 }

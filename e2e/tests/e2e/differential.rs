@@ -306,6 +306,10 @@ fn muster_answers_as_kube_apiserver_does() {
         }
     }
     assert!(surprises.is_empty(), "{}", surprises.join("\n"));
-    assert!(our_events[1].len() > 10);
     assert_eq!(our_events, their_events);
+    assert_eq!(
+        our_events[1].iter().filter(|event| event[0] == "DELETED").count(),
+        2,
+        "it left the selection, and then went"
+    );
 }

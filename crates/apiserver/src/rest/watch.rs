@@ -21,6 +21,9 @@ use crate::query::validate_options;
 use crate::render::{CHUNK_BYTES, Renderer};
 
 const BOOKMARK_EVERY: Duration = Duration::from_secs(30);
+/// The least time between two chunks that are not full. A lone event goes out at once, and a burst costs each
+/// watcher a few system calls instead of one for every commit.
+const PACE: Duration = Duration::from_millis(10);
 /// A watch with no timeout of its own ends within this range, so that its caller is authorised again.
 const DEFAULT_SECONDS: std::ops::Range<u32> = 1800..3600;
 
@@ -56,6 +59,7 @@ impl Call<'_> {
             deadline: Instant::now()
                 + Duration::from_secs(seconds.unwrap_or_else(|| fastrand::u32(DEFAULT_SECONDS)).into()),
             shutdown: self.api.shutdown.clone(),
+            rest_until: None,
             ended: false,
         };
         let frames =
@@ -74,11 +78,15 @@ struct Stream {
     next_bookmark: Option<Instant>,
     deadline: Instant,
     shutdown: CancellationToken,
+    rest_until: Option<Instant>,
     ended: bool,
 }
 
 impl Stream {
     async fn next(&mut self) -> Option<Bytes> {
+        if let Some(time) = self.rest_until.take() {
+            sleep_until(time).await;
+        }
         let mut chunk = Vec::new();
         while chunk.is_empty() && !self.ended {
             if let Err(error) = self.fill(&mut chunk).await {
@@ -86,6 +94,8 @@ impl Stream {
                 self.ended = true;
             }
         }
+        let caught_up = self.initial.len() + self.pending.len() == 0 && self.watcher.is_caught_up();
+        self.rest_until = caught_up.then(|| Instant::now() + PACE);
         (!chunk.is_empty()).then(|| chunk.into())
     }
 
@@ -101,6 +111,7 @@ impl Stream {
             () = sleep_until(self.next_bookmark.unwrap_or(self.deadline)) => {}
             events = self.watcher.next() => {
                 self.pending = events.map_err(ApiError::from)?.into_iter();
+                chunk.reserve(CHUNK_BYTES.min(self.pending.len() << 10));
                 return Ok(());
             }
         }
