@@ -74,14 +74,29 @@ impl Target {
     /// Events delivered per second, from the first write until every watcher has them all.
     fn fan_out(&self, round: usize) -> f64 {
         let version = self.api.get(&format!("{}?limit=1", self.collection()))["metadata"]["resourceVersion"].take();
-        let path = format!("{}?watch=1&resourceVersion={}", self.collection(), version.text());
         let watchers = (0..WATCHERS).map(|_| {
-            let mut body = RUNTIME.block_on(self.api.open("GET", &path, &[], Vec::new())).unwrap().into_body();
+            let (api, collection) = (self.api.clone(), self.collection());
+            let open = async move |version: &str| {
+                let path = format!("{collection}?watch=1&resourceVersion={version}");
+                api.open("GET", &path, &[], Vec::new()).await.unwrap().into_body()
+            };
+            let mut body = RUNTIME.block_on(open(version.text()));
             RUNTIME.spawn(async move {
-                let mut events = 0;
+                // `tail` is the last whole event, and whatever has come of the next.
+                let (mut events, mut tail) = (0, Vec::new());
                 while events < WATCHED_WRITES {
-                    let chunk = body.frame().await.expect("the watcher was dropped").unwrap().into_data().unwrap();
-                    events += memchr::memchr_iter(b'\n', &chunk).count();
+                    if let Some(frame) = body.frame().await {
+                        let chunk = frame.unwrap().into_data().unwrap();
+                        events += memchr::memchr_iter(b'\n', &chunk).count();
+                        match memchr::memrchr_iter(b'\n', &chunk).nth(1) {
+                            Some(start) => tail = chunk[start + 1..].into(),
+                            None => tail.extend_from_slice(&chunk),
+                        }
+                    } else {
+                        // kube-apiserver drops a watcher that lags, and a real client resumes.
+                        let last: Value = serde_json::from_slice(tail.rsplit(|byte| *byte == b'\n').nth(1).unwrap()).unwrap();
+                        body = open(last["object"]["metadata"]["resourceVersion"].text()).await;
+                    }
                 }
             })
         });
