@@ -22,6 +22,14 @@ bench-api *part: install-control-plane
     cargo build --release --workspace --locked
     KUBEBUILDER_ASSETS={{ quote(control_plane) }} cargo bench --workspace --locked --bench api -- {{ part }}
 
+# Measure the engine alone
+bench-engine:
+    cargo bench --workspace --locked --bench search
+
+# Fuzz each of Muster's own parsers for this many seconds. Needs cargo-fuzz
+fuzz seconds="60":
+    for target in $(cargo fuzz list); do cargo fuzz run --sanitizer none "$target" -- -max_total_time={{ seconds }} || exit; done
+
 # Install the control plane from conda-forge, unless KUBEBUILDER_ASSETS names one
 install-control-plane:
     #!/usr/bin/env bash

@@ -94,13 +94,17 @@ impl Target {
                         }
                     } else {
                         // kube-apiserver drops a watcher that lags, and a real client resumes.
-                        let last: Value = serde_json::from_slice(tail.rsplit(|byte| *byte == b'\n').nth(1).unwrap()).unwrap();
+                        let last: Value =
+                            serde_json::from_slice(tail.rsplit(|byte| *byte == b'\n').nth(1).unwrap()).unwrap();
                         body = open(last["object"]["metadata"]["resourceVersion"].text()).await;
                     }
                 }
             })
         });
-        let (watchers, start) = (watchers.collect::<Vec<_>>(), Instant::now());
+        let watchers: Vec<_> = watchers.collect();
+        // The watchers have taken the open connections. New ones for the writers are no part of the fan-out.
+        self.gets();
+        let start = Instant::now();
         self.relabel(WATCHED_WRITES, round);
         RUNTIME.block_on(join_all(watchers)).into_iter().for_each(Result::unwrap);
         (WATCHERS * WATCHED_WRITES) as f64 / start.elapsed().as_secs_f64()
