@@ -118,3 +118,68 @@ pub fn owned_by(owner: &Value, block: bool) -> Value {
     });
     json!({ "metadata": { "ownerReferences": [reference] } })
 }
+
+pub fn composite(name: &str, min_groups: usize) -> Value {
+    let spec = json!({ "workloadRef": { "workloadName": "w", "templateName": "t" }, "schedulingPolicy": { "gang": { "minGroupCount": min_groups } } });
+    object("scheduling.k8s.io/v1alpha3", "CompositePodGroup", name, json!({ "spec": spec }))
+}
+
+pub fn child_of(parent: &str) -> Value {
+    json!({ "spec": { "parentCompositePodGroupName": parent, "workloadRef": { "workloadName": "w", "templateName": "t" } } })
+}
+
+/// [`gang`], as a child of a CompositePodGroup.
+pub fn child_gang(name: &str, size: usize, parent: &str) -> Vec<Value> {
+    let mut objects = gang(name, size);
+    objects[0] = objects[0].take().with(child_of(parent));
+    objects
+}
+
+/// A class that waits for the first consumer.
+pub fn storage_class(name: &str, provisioner: &str) -> Value {
+    global(
+        "storage.k8s.io/v1",
+        "StorageClass",
+        name,
+        json!({ "provisioner": provisioner, "volumeBindingMode": "WaitForFirstConsumer" }),
+    )
+}
+
+/// A free volume of 10 GiB that only `node` can reach.
+pub fn local_volume(name: &str, class: &str, node: &str) -> Value {
+    let term = json!({ "matchExpressions": [{ "key": HOST, "operator": "In", "values": [node] }] });
+    let spec = json!({
+        "storageClassName": class, "accessModes": ["ReadWriteOnce"], "capacity": { "storage": "10Gi" },
+        "csi": { "driver": "csi.example.com", "volumeHandle": name }, "nodeAffinity": { "required": { "nodeSelectorTerms": [term] } },
+    });
+    global("v1", "PersistentVolume", name, json!({ "spec": spec, "status": { "phase": "Available" } }))
+}
+
+pub fn claim(name: &str, class: &str) -> Value {
+    let spec = json!({ "storageClassName": class, "accessModes": ["ReadWriteOnce"], "resources": { "requests": { "storage": "5Gi" } } });
+    object("v1", "PersistentVolumeClaim", name, json!({ "spec": spec }))
+}
+
+/// What the volume controller writes on a claim.
+pub fn bound_to(volume: &str) -> Value {
+    json!({ "metadata": { "annotations": { "pv.kubernetes.io/bind-completed": "yes" } }, "spec": { "volumeName": volume } })
+}
+
+pub fn mounting(claim: &str) -> Value {
+    json!({ "spec": { "volumes": [{ "name": "data", "persistentVolumeClaim": { "claimName": claim } }] } })
+}
+
+/// An admission policy, and what puts it in force.
+pub fn forbid_binding_to(node: &str) -> [Value; 2] {
+    let rule =
+        json!({ "apiGroups": [""], "apiVersions": ["v1"], "operations": ["CREATE"], "resources": ["pods/binding"] });
+    let validation = json!({ "expression": format!("object.target.name != '{node}'"), "message": "not that node" });
+    [
+        (
+            "ValidatingAdmissionPolicy",
+            json!({ "matchConstraints": { "resourceRules": [rule] }, "validations": [validation] }),
+        ),
+        ("ValidatingAdmissionPolicyBinding", json!({ "policyName": "forbid", "validationActions": ["Deny"] })),
+    ]
+    .map(|(kind, spec)| global("admissionregistration.k8s.io/v1", kind, "forbid", json!({ "spec": spec })))
+}

@@ -6,6 +6,9 @@ pub const SCHEDULER: &str = "muster";
 /// The label or annotation that names a pod's group, on clusters that drop `spec.schedulingGroup`.
 pub const POD_GROUP: &str = "muster.sh/pod-group";
 
+/// The annotation on a group that lists the node labels whose values its members had better share, the tightest first.
+pub const PREFERRED_TOPOLOGY: &str = "muster.sh/preferred-topology";
+
 /// The annotation in which the dispatcher keeps how many members of a running gang have succeeded.
 pub const SUCCEEDED: &str = "muster.sh/succeeded";
 

@@ -17,7 +17,7 @@ use serde::Deserialize;
 use serde::de::DeserializeOwned;
 
 pub use crate::request::{Request, segment};
-pub use crate::watcher::{Change, Key, Meta, Object, Watcher};
+pub use crate::watcher::{Change, Key, Meta, Object, Owner, Watcher};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 /// A little over kube-apiserver's own limit, so that a request given up here has ended there too.

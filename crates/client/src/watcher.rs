@@ -49,7 +49,16 @@ pub struct Meta {
     pub labels: BTreeMap<Arc<str>, Arc<str>>,
     pub annotations: BTreeMap<Arc<str>, Arc<str>>,
     pub finalizers: Vec<String>,
-    pub owner_references: Vec<IgnoredAny>,
+    pub owner_references: Vec<Owner>,
+}
+
+/// One of `metadata.ownerReferences`.
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default)]
+#[allow(missing_docs, reason = "named as in Kubernetes")]
+pub struct Owner {
+    pub uid: Arc<str>,
+    pub controller: bool,
 }
 
 impl Meta {

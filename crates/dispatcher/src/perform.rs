@@ -7,8 +7,9 @@ use muster_client::{Client, Error, Key, Request, segment};
 use serde_json::{Value, json};
 use tracing::Instrument;
 
-use crate::observe::{PLACEMENTS, scheduled_condition};
+use crate::observe::{PLACEMENTS, SELECTED_NODE};
 use crate::state::{Call, GroupEdit, Report, Subject, Written};
+use crate::view::GroupApi;
 
 pub(crate) async fn perform(client: &Client, call: Call) -> Written {
     let result = match &call {
@@ -18,6 +19,24 @@ pub(crate) async fn perform(client: &Client, call: Call) -> Written {
                 .await
         }
         Call::Evict { pod, message } => evict(client, pod, message).await,
+        Call::ClaimVolume { claim, volume } => {
+            let Key { namespace, name } = &claim.key;
+            let holder = json!({ "apiVersion": "v1", "kind": "PersistentVolumeClaim", "namespace": namespace, "name": name, "uid": claim.uid });
+            let mut patch = json!({ "metadata": unchanged(volume), "spec": { "claimRef": holder } });
+            patch["metadata"]["annotations"]["pv.kubernetes.io/bound-by-controller"] = "yes".into();
+            judge(
+                client
+                    .send(Request::merge(format!("/api/v1/persistentvolumes/{}", segment(&volume.key.name)), &patch))
+                    .await,
+            )
+        }
+        Call::SelectNode { claim, node } => {
+            let mut patch = json!({ "metadata": unchanged(claim) });
+            patch["metadata"]["annotations"][SELECTED_NODE] = json!(node);
+            judge(
+                client.send(Request::merge(namespaced("/api/v1", "persistentvolumeclaims", &claim.key), &patch)).await,
+            )
+        }
         Call::Store(name, spec) => {
             let request = Request::post(PLACEMENTS, &json!({ "metadata": { "name": name }, "spec": spec }));
             match client
@@ -41,9 +60,7 @@ pub(crate) async fn perform(client: &Client, call: Call) -> Written {
                 client.send(Request::strategic(format!("{}/status", pod_path(&pod.key)), &patch).metadata_only()).await,
             )
         }
-        Call::Group { api_version, group, edit } => {
-            judge(client.send(edit_group(api_version, group, edit).metadata_only()).await)
-        }
+        Call::Group { api, group, edit } => judge(client.send(edit_group(*api, group, edit).metadata_only()).await),
     };
     match &result {
         Written::Refused(error) => tracing::warn!(error, "cannot {call}"),
@@ -58,6 +75,9 @@ impl std::fmt::Display for Call {
         match self {
             Self::Bind { pod, node, .. } => write!(f, "bind {} to {node}", pod.key),
             Self::Evict { pod, .. } => write!(f, "roll back {}", pod.key),
+            Self::ClaimVolume { claim, .. } | Self::SelectNode { claim, .. } => {
+                write!(f, "get claim {} its volume", claim.key)
+            }
             Self::Store(name, _) => write!(f, "store Placement {name}"),
             Self::Forget(name) => write!(f, "delete Placement {name}"),
             Self::ReportPod { pod, .. } => write!(f, "update pod {}", pod.key),
@@ -118,14 +138,12 @@ async fn evict(client: &Client, pod: &Subject, message: &str) -> Written {
     }
 }
 
-fn edit_group(api_version: &str, group: &Subject, edit: &GroupEdit) -> Request {
-    let Key { namespace, name } = &group.key;
-    let path =
-        format!("/apis/{SCHEDULING_GROUP}/{api_version}/namespaces/{}/podgroups/{}", segment(namespace), segment(name));
+fn edit_group(api: GroupApi, group: &Subject, edit: &GroupEdit) -> Request {
+    let path = namespaced(&format!("/apis/{SCHEDULING_GROUP}/{}", api.version), api.plural(), &group.key);
     let mut patch = json!({ "metadata": unchanged(group) });
     match edit {
         GroupEdit::Report(report) => {
-            patch["status"] = status(scheduled_condition(api_version), report);
+            patch["status"] = status(api.condition(), report);
             return Request::strategic(format!("{path}/status"), &patch);
         }
         GroupEdit::Remember(count) => {
@@ -149,6 +167,10 @@ fn status(kind: &str, Report { condition, transition }: &Report) -> Value {
     json!({ "conditions": [json] })
 }
 
-fn pod_path(Key { namespace, name }: &Key) -> String {
-    format!("/api/v1/namespaces/{}/pods/{}", segment(namespace), segment(name))
+fn pod_path(key: &Key) -> String {
+    namespaced("/api/v1", "pods", key)
+}
+
+fn namespaced(api: &str, plural: &str, Key { namespace, name }: &Key) -> String {
+    format!("{api}/namespaces/{}/{plural}/{}", segment(namespace), segment(name))
 }

@@ -26,6 +26,17 @@ pub(crate) enum Reason {
     },
     /// The gang cannot do without a member that has an obstacle.
     Member(Text, Arc<Reason>),
+    TooFewGroups {
+        have: u32,
+        need: u32,
+    },
+    /// The composite group cannot do without a child that cannot be tried.
+    Child(Text, Arc<Reason>),
+    ParentMissing(Text),
+    /// The groups do not form a tree that may be scheduled.
+    InvalidTree(&'static str),
+    /// What is the matter with one of the pod's PersistentVolumeClaims.
+    Claim(Text, String),
     MixedSchedulers,
     BindFailed {
         pod: Text,
@@ -39,8 +50,9 @@ pub(crate) enum Reason {
 
 impl Reason {
     /// The scheduled condition of whatever waits for this reason.
-    pub(crate) fn condition(&self, generation: i64) -> Condition {
+    pub(crate) fn condition(&self, generation: i64, on_composite: bool) -> Condition {
         let reason = match self {
+            Self::InvalidTree(_) if on_composite => "Invalid",
             Self::MixedSchedulers | Self::BindFailed { .. } | Self::PlacementFailed(_) => "SchedulerError",
             Self::Refused(Refusal::Scattered(_)) => "SchedulerError",
             // Cluster autoscalers act on this one.
@@ -55,16 +67,17 @@ impl Reason {
 impl Display for Reason {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
         match self {
-            Self::Refused(Refusal::NoRoom(shortfall)) => describe(shortfall, f),
-            Self::Refused(Refusal::Scattered(key)) => {
-                write!(f, "the members already placed do not share one value of {key}")
-            }
+            Self::Refused(refusal) => describe(refusal, f),
             Self::Gated => write!(f, "has scheduling gates"),
             Self::Unsupported(what) => write!(f, "uses {what}, which Muster cannot evaluate"),
             Self::Malformed(what) => write!(f, "has {what}"),
             Self::GroupMissing(name) => write!(f, "waits for its PodGroup {name:?}, which does not exist"),
-            Self::TooFewPods { have: 1, need } => write!(f, "needs {need} pods; only 1 exists"),
-            Self::TooFewPods { have, need } => write!(f, "needs {need} pods; only {have} exist"),
+            Self::ParentMissing(name) => write!(f, "waits for the CompositePodGroup {name:?}, which does not exist"),
+            Self::InvalidTree(why) => write!(f, "its tree of groups {why}"),
+            Self::TooFewPods { have, need } => write!(f, "needs {}; {}", count(*need, "pod"), existing(*have)),
+            Self::TooFewGroups { have, need } => write!(f, "needs {}; {}", count(*need, "group"), existing(*have)),
+            Self::Child(name, reason) => write!(f, "needs group {name}, which {reason}"),
+            Self::Claim(name, what) => write!(f, "waits for the PersistentVolumeClaim {name:?}, which {what}"),
             Self::Member(name, reason) => write!(f, "needs pod {name}, which {reason}"),
             Self::MixedSchedulers => write!(f, "the group's pods do not all have schedulerName muster"),
             Self::BindFailed { pod, node, error } => write!(f, "cannot bind {pod} to {node}: {error}"),
@@ -76,31 +89,43 @@ impl Display for Reason {
     }
 }
 
-fn describe(shortfall: &Shortfall, f: &mut Formatter<'_>) -> fmt::Result {
-    let Shortfall { needed, fits, topology, best_domain, nodes, exclusions, gave_up } = shortfall;
-    let pods = count(*needed, "pod");
+fn describe(refusal: &Refusal, f: &mut Formatter<'_>) -> fmt::Result {
+    let Shortfall { needed, fits, topology, best_domain, nodes, exclusions, obstacle, gave_up } = match refusal {
+        Refusal::NoRoom(shortfall) => shortfall,
+        Refusal::Scattered(key) => return write!(f, "has members placed that do not share one value of {key}"),
+    };
+    let causes = |describe: fn(&Exclusion) -> String| exclusions.iter().map(describe).collect::<Vec<_>>().join(", ");
+    let members = count(*needed, if obstacle.is_some() { "group" } else { "pod" });
     // The last part of a key such as topology.kubernetes.io/rack is what people call the level.
     let level = topology.as_ref().map(|key| key.rsplit('/').next().unwrap_or(key));
-    match (topology.as_ref().zip(level), best_domain) {
-        (Some((key, level)), None) => return write!(f, "needs {pods} in one {level}; no node has the label {key}"),
+    let within = level.map(|level| format!(" in one {level}")).unwrap_or_default();
+    match (topology, level) {
+        (Some(key), _) if best_domain.is_none() => {
+            return write!(f, "needs one {}; no node has the label {key}", level.unwrap_or(key));
+        }
         _ if *nodes == 0 => return write!(f, "the cluster has no nodes"),
-        (Some((_, level)), _) if *gave_up => {
-            write!(f, "needs {pods} in one {level}; the search gave up after placing {fits}")?
+        _ if *gave_up => {
+            return write!(
+                f,
+                "needs {members}{within}; the search gave up after placing {fits}, and there may be a way"
+            );
         }
-        (None, _) if *gave_up => write!(f, "needs {pods}; the search gave up after placing {fits}")?,
-        (Some((_, level)), _) => write!(f, "needs {pods} in one {level}; the best {level} fits {fits}")?,
-        (None, _) if *needed > 1 => write!(f, "needs {pods}; the cluster fits {fits}")?,
-        (None, _) => {
-            let causes = exclusions
-                .iter()
-                .map(|Exclusion { rule, nodes }| format!("{} ({})", name(rule), count(*nodes, "node")));
-            return write!(f, "fits none of {}: {}", count(*nodes, "node"), causes.collect::<Vec<_>>().join(", "));
+        (_, Some(level)) => write!(f, "needs {members}{within}; the best {level} fits {fits}")?,
+        _ if *needed > 1 || obstacle.is_some() => write!(f, "needs {members}; the cluster fits {fits}")?,
+        _ => {
+            return write!(
+                f,
+                "fits none of {}: {}",
+                count(*nodes, "node"),
+                causes(|it| format!("{} ({})", name(&it.rule), count(it.nodes, "node")))
+            );
         }
     }
-    if *gave_up || exclusions.is_empty() {
-        return Ok(());
+    match obstacle {
+        Some(child) => write!(f, "; group {} ", child.name).and_then(|()| describe(&child.refusal, f)),
+        None if exclusions.is_empty() => Ok(()),
+        None => write!(f, ": {}", causes(|it| name(&it.rule).into())),
     }
-    write!(f, ": {}", exclusions.iter().map(|exclusion| name(&exclusion.rule)).collect::<Vec<_>>().join(", "))
 }
 
 fn name(rule: &Rule) -> &str {
@@ -109,6 +134,24 @@ fn name(rule: &Rule) -> &str {
         Rule::Cordon => "cordon",
         Rule::NodeSelector => "node selector",
         Rule::Taint => "untolerated taint",
+        Rule::NodeAffinity => "node affinity",
+        Rule::HostPort => "host port in use",
+        Rule::PodAffinity => "pod affinity",
+        Rule::PodAntiAffinity => "pod anti-affinity",
+        Rule::OthersAntiAffinity => "another pod's anti-affinity",
+        Rule::Spread => "topology spread",
+        Rule::VolumeAffinity => "volume out of reach",
+        Rule::VolumeBinding => "no volume to bind or provision",
+        Rule::VolumeInUse => "volume in use",
+        Rule::AttachLimit => "volume attach limit",
+    }
+}
+
+fn existing(number: u32) -> String {
+    match number {
+        0 => "none exists".into(),
+        1 => "only 1 exists".into(),
+        _ => format!("only {number} exist"),
     }
 }
 

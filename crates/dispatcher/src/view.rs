@@ -1,8 +1,9 @@
-//! Pods and groups, reduced to what the dispatcher reads.
+//! Pods, groups and storage, reduced to what the dispatcher reads.
 
 use std::sync::Arc;
 
-use muster_engine::{Shape, Text};
+use muster_client::Key;
+use muster_engine::{Attachment, Identity, NodeTerms, OpenClaim, Shape, Supply, Text};
 
 use crate::reason::Reason;
 
@@ -18,9 +19,12 @@ pub(crate) struct PodView {
     pub group: Option<Text>,
     /// Whether something would make it again if it were deleted.
     pub owned: bool,
-    pub terminating: bool,
     pub phase: Phase,
+    /// Without what its claims add.
     pub shape: Arc<Shape>,
+    /// Without its namespace's labels.
+    pub identity: Arc<Identity>,
+    pub claims: Vec<ClaimUse>,
     /// What stops it from being scheduled, however much room there is.
     pub obstacle: Option<Arc<Reason>>,
     /// Its PodScheduled condition.
@@ -38,17 +42,42 @@ pub(crate) enum Phase {
     Failed,
 }
 
+/// A PersistentVolumeClaim that a pod mounts.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct ClaimUse {
+    pub claim: Key,
+    /// Whether it is to be made for this pod, and must belong to it.
+    pub ephemeral: bool,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(crate) enum GroupKind {
+    #[default]
+    Pods,
+    Composite,
+}
+
+/// A collection of groups.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct GroupApi {
+    pub kind: GroupKind,
+    pub version: &'static str,
+}
+
 #[derive(Clone, Debug, Default)]
 pub(crate) struct GroupView {
-    /// The API version that it was read in, and is written in.
-    pub api_version: &'static str,
+    /// Where it was read, and is written.
+    pub api: GroupApi,
     pub uid: Text,
     pub version: String,
     pub generation: i64,
     pub created: i64,
-    /// Unset for the basic policy.
-    pub min_count: Option<u32>,
+    /// `minCount` or `minGroupCount`. It is 1 for the basic policy.
+    pub minimum: u32,
     pub topology: Option<Text>,
+    pub preferred: Vec<Text>,
+    pub parent: Option<Text>,
+    pub workload: Option<Text>,
     /// Unset unless it names a priority class.
     pub priority: Option<i32>,
     pub obstacle: Option<Arc<Reason>>,
@@ -73,4 +102,45 @@ pub(crate) struct Condition {
     pub message: String,
     /// The generation that it speaks of. Zero on a pod.
     pub generation: i64,
+}
+
+/// A PersistentVolumeClaim.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct ClaimView {
+    pub uid: Text,
+    pub version: String,
+    pub controller: Option<Text>,
+    /// What it asks for. Its class says whether it can be provisioned.
+    pub asks: OpenClaim,
+    /// The volume that it names, which it may not have yet.
+    pub volume: Option<Text>,
+    pub bound: bool,
+    /// What is wrong with it for good.
+    pub trouble: Option<&'static str>,
+    /// The node that a provisioner has been told to make its volume for.
+    pub selected_node: Option<Text>,
+}
+
+/// A PersistentVolume.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct VolumeView {
+    pub uid: Text,
+    pub version: String,
+    /// The claim that has it or that it is kept for, with its UID if that is given.
+    pub claim: Option<(Key, Text)>,
+    /// Whether a claim could have it, if none does.
+    pub available: bool,
+    pub supply: Supply,
+    /// What its zone and region labels allow.
+    pub zones: Vec<NodeTerms>,
+    pub attachment: Option<Attachment>,
+}
+
+/// A StorageClass.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub(crate) struct ClassView {
+    pub waits_for_consumer: bool,
+    pub driver: Text,
+    /// Where it can make volumes, if it can.
+    pub provision: Option<NodeTerms>,
 }

@@ -10,6 +10,7 @@ mod planner;
 mod refusal;
 mod resources;
 mod rules;
+mod scores;
 mod search;
 mod spec;
 mod unit;
@@ -17,10 +18,11 @@ mod unit;
 #[cfg(test)]
 mod tests;
 
-pub use crate::cluster::{Change, Cluster};
+pub use crate::cluster::{Change, Choice, Cluster};
 pub use crate::planner::Planner;
-pub use crate::refusal::{Exclusion, Refusal, Rule, Shortfall};
+pub use crate::refusal::{Exclusion, Obstacle, Refusal, Rule, Shortfall};
 pub use crate::resources::is_accelerator;
+pub use crate::scores::Strategy;
 pub use crate::spec::*;
 pub use crate::unit::{Group, Lane, Outcome, Pod};
 
@@ -37,5 +39,9 @@ pub struct PodId(pub u64);
 /// Names a [`Shape`]. Never reused.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct ShapeId(pub u64);
+
+/// Names an [`Identity`]. Never reused.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct IdentityId(pub u64);
 
 type NodeSet = roaring::RoaringBitmap;

@@ -1,14 +1,15 @@
 //! A cluster, with the indexes that find room in it and a trail to undo what was only tried.
 
+use std::borrow::Cow;
 use std::ops::ControlFlow;
 
 use foldhash::HashMap;
 
-use crate::cluster::DomainId;
+use crate::cluster::{DomainId, Subject};
 use crate::index::{Rank, RoomIndex};
-use crate::resources::{PODS, Room};
+use crate::resources::Room;
 use crate::search::Search;
-use crate::{Change, Cluster, Group, Lane, NodeId, NodeSet, Outcome, Pod, Text};
+use crate::{Change, Cluster, Group, Lane, NodeId, NodeSet, Outcome, Pod, Strategy, Text, rules, scores};
 
 /// Up to this many nodes are quicker to look at one by one than to find in the index.
 const FEW_NODES: u64 = 64;
@@ -17,6 +18,7 @@ const FEW_NODES: u64 = 64;
 #[derive(Default)]
 pub struct Planner {
     pub(crate) cluster: Cluster,
+    pub(crate) strategy: Strategy,
     /// The nodes that can take another pod.
     nodes: RoomIndex,
     /// For each topology key that has been asked about, its domains by the room on their nodes.
@@ -27,6 +29,14 @@ pub struct Planner {
 }
 
 impl Planner {
+    /// The stack that [`Planner::decide`] needs for the largest tree that the dispatcher sends.
+    pub const STACK_BYTES: usize = 256 << 20;
+
+    /// A planner for an empty cluster.
+    pub fn new(strategy: Strategy) -> Self {
+        Self { strategy, ..Self::default() }
+    }
+
     /// Applies one step of the cluster's life.
     pub fn apply(&mut self, change: &Change) {
         match change {
@@ -38,7 +48,7 @@ impl Planner {
             Change::Occupy(Pod { id, .. }, _) | Change::Vacate(id) => {
                 self.stale.extend(self.cluster.position(*id).map(|(_, node)| node));
             }
-            Change::PutShape(..) | Change::RemoveShape(_) => {}
+            _ => {}
         }
         self.cluster.apply(change);
         if let Change::Occupy(_, node) = change {
@@ -58,7 +68,7 @@ impl Planner {
     }
 
     pub(crate) fn place(&mut self, pod: Pod, node: NodeId) {
-        self.cluster.count(pod, node, 1);
+        self.cluster.count(pod, node, 1, None);
         self.trail.push((pod, node));
         self.touch(node);
     }
@@ -68,7 +78,7 @@ impl Planner {
         while self.trail.len() > length
             && let Some((pod, node)) = self.trail.pop()
         {
-            self.cluster.count(pod, node, -1);
+            self.cluster.count(pod, node, -1, None);
             self.touch(node);
         }
     }
@@ -79,37 +89,57 @@ impl Planner {
         }
     }
 
-    /// Up to `most` of the nodes in `allowed` that have room for `pod`, in packing order.
-    pub(crate) fn candidates(&mut self, pod: Pod, allowed: Option<&NodeSet>, most: usize) -> Vec<NodeId> {
-        let size = allowed.unwrap_or(self.cluster.eligible(self.cluster.needs(pod.shape))).len();
-        if size > FEW_NODES {
+    /// Up to `most` of the nodes in `region` that every rule lets `pod` onto, the best first.
+    pub(crate) fn candidates(&mut self, pod: Pod, region: Option<&NodeSet>, most: usize) -> Vec<NodeId> {
+        if region.is_none_or(|nodes| nodes.len() > FEW_NODES) {
             self.refresh();
         }
-        let needs = self.cluster.needs(pod.shape);
-        let allowed = allowed.unwrap_or(self.cluster.eligible(needs));
-        if size > FEW_NODES {
-            let (mut found, mut patience) = (Vec::new(), size);
-            let walk = self.nodes.walk(needs.room, |node| {
-                if allowed.contains(node) && self.cluster.fits(needs, node) {
-                    found.push(node);
-                } else {
-                    patience -= 1;
-                }
-                if found.len() == most || patience == 0 { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
-            });
-            // A walk that has passed over more nodes than are allowed would have done better to look at those.
-            if walk.is_continue() || patience > 0 {
-                return found;
+        let pod = self.cluster.subject(pod);
+        let mut allowed = Cow::Borrowed(pod.eligible());
+        for limit in [region, rules::shortlist(pod).as_ref()].into_iter().flatten() {
+            allowed = Cow::Owned(&*allowed & limit);
+        }
+        let Some(tiers) = scores::tiers(pod, &allowed) else { return self.best_of(pod, &allowed, most) };
+        let mut found = Vec::new();
+        for tier in tiers {
+            found.extend(self.best_of(pod, &tier, most - found.len()));
+            if found.len() == most {
+                break;
             }
         }
-        let fitting = allowed.iter().filter(|node| self.cluster.fits(needs, *node));
-        let mut ranked: Vec<_> = fitting.map(|node| (self.rank(node), node)).collect();
-        ranked.sort_unstable();
-        ranked.into_iter().take(most).map(|(_, node)| node).collect()
+        found
     }
 
-    /// Up to `most` of the domains of `key` whose nodes have `need` between them, the tightest first.
-    pub(crate) fn domains(&mut self, key: &Text, need: Room, most: usize) -> Vec<DomainId> {
+    fn best_of(&self, pod: Subject<'_>, allowed: &NodeSet, most: usize) -> Vec<NodeId> {
+        let admits = |node: &NodeId| pod.fits(*node) && rules::allow(pod, *node);
+        let appraise = |node, rank| (self.strategy.cost(&self.cluster, pod.needs, node, rank), rank, node);
+        let (mut found, mut certain) = (Vec::new(), 0);
+        // A walk that has passed over more nodes than are allowed would have done better to look at those.
+        let mut patience = Some(allowed.len()).filter(|size| *size > FEW_NODES).unwrap_or(0);
+        let _ = self.nodes.walk(pod.needs.room, |node| {
+            match self.nodes.rank(node).filter(|_| patience > 0 && allowed.contains(node) && admits(&node)) {
+                Some(rank) => {
+                    found.push(appraise(node, rank));
+                    certain += usize::from(self.strategy.is_best(found[found.len() - 1].0));
+                }
+                None => patience = patience.saturating_sub(1),
+            }
+            let enough = certain == most || found.len() >= most.saturating_add(self.strategy.lookahead());
+            if enough || patience == 0 { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
+        });
+        if patience == 0 {
+            let ranked = allowed
+                .iter()
+                .filter(admits)
+                .filter_map(|node| Some(appraise(node, self.strategy.rank(&self.cluster, node)?)));
+            found = ranked.collect();
+        }
+        found.sort_unstable();
+        found.into_iter().take(most).map(|(.., node)| node).collect()
+    }
+
+    /// Up to `most` of the domains of `key` that reach into `region` and have `need`, the tightest first.
+    pub(crate) fn domains(&mut self, key: &Text, region: Option<&NodeSet>, need: Room, most: usize) -> Vec<DomainId> {
         self.refresh();
         let Some(topology) = self.cluster.fleet.topology(key) else { return Vec::new() };
         let index = self.domains.entry(key.clone()).or_insert_with(|| {
@@ -122,31 +152,23 @@ impl Planner {
             index
         });
         let mut found = Vec::new();
-        let _ = index.walk(need, |domain| {
-            found.extend(topology.has_domain(domain).then_some(domain));
-            if found.len() == most { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
-        });
+        if let Some(region) = region {
+            found.extend(NodeSet::from_iter(region.iter().filter_map(|node| topology.domain_of(node))));
+            found.retain(|domain| index.rank(*domain).unwrap_or_default().room.covers(need));
+            found.sort_by_key(|domain| index.rank(*domain));
+            found.truncate(most);
+        } else {
+            let _ = index.walk(need, |domain| {
+                found.extend(topology.has_domain(domain).then_some(domain));
+                if found.len() == most { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
+            });
+        }
         found
-    }
-
-    /// Packing order: nodes without accelerators, then those with some in use, then whole ones from the smallest.
-    /// Within each, the fullest first. So a pod that needs no GPU stays off GPU nodes, and one that does fills a gap
-    /// before it breaks into a whole node.
-    fn rank(&self, node: NodeId) -> Option<Rank> {
-        let usage = self.cluster.usage(node);
-        let (room, installed) =
-            (self.cluster.catalog.room(&usage.free), self.cluster.catalog.room(&usage.allocatable).accelerators);
-        let tier = match installed {
-            0 => 0,
-            _ if room.accelerators < installed => 1,
-            _ => 2,
-        };
-        (usage.free.get(PODS) > 0).then_some(Rank { tier, room })
     }
 
     fn refresh(&mut self) {
         while let Some(node) = self.stale.pop() {
-            self.reindex(node, self.rank(node));
+            self.reindex(node, self.strategy.rank(&self.cluster, node));
         }
     }
 

@@ -118,6 +118,16 @@ impl Room {
         self.accelerators >= need.accelerators && self.cpu >= need.cpu && self.memory >= need.memory
     }
 
+    /// No `count` of these rooms add up to less, in any respect.
+    pub(crate) fn of_smallest(rooms: &[Self], count: usize) -> Self {
+        let sum = |part: fn(&Self) -> i64| {
+            let mut amounts: Vec<_> = rooms.iter().map(part).collect();
+            amounts.sort_unstable();
+            amounts.iter().take(count).sum()
+        };
+        Self { accelerators: sum(|room| room.accelerators), cpu: sum(|room| room.cpu), memory: sum(|room| room.memory) }
+    }
+
     pub(crate) fn zip(self, other: Self, combine: impl Fn(i64, i64) -> i64) -> Self {
         Self {
             accelerators: combine(self.accelerators, other.accelerators),

@@ -1,6 +1,8 @@
 //! What is asked of the search, and what it answers.
 
-use crate::{NodeId, PodId, Refusal, ShapeId, Text};
+use foldhash::HashMap;
+
+use crate::{Cluster, IdentityId, NodeId, PodId, Refusal, ShapeId, Text};
 
 /// A pod to place, or one that has been.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -9,25 +11,29 @@ pub struct Pod {
     pub id: PodId,
     /// What it asks for.
     pub shape: ShapeId,
+    /// What other pods see of it.
+    pub identity: IdentityId,
 }
 
-impl Pod {
-    /// What this pod has in common with all that could stand in for it.
-    pub fn kind(self) -> Self {
-        Self { id: PodId(0), ..self }
-    }
-}
-
-/// Pods that are placed in one decision. A lone pod is a group of one.
+/// Pods that are placed in one decision: a lone pod, a group, or a tree of groups.
+///
+/// A group has pods or children, not both. Nothing below it is placed unless it *stands*: its minimum is met, and
+/// so is that of every group above it.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Group {
+    /// What to call it in a refusal.
+    pub name: Text,
     /// The pods that wait.
     pub pods: Vec<Pod>,
-    /// How many of them must fit for any to be placed.
+    /// The groups below it.
+    pub children: Vec<Group>,
+    /// How many more of its pods must fit, or how many more of its children must stand. Zero if it is met already.
     pub minimum: u32,
-    /// A node label whose value all members must share.
+    /// A node label whose value everything below it must share.
     pub topology: Option<Text>,
-    /// The nodes of the members that are already placed, which fix that value.
+    /// Node labels whose values it had better share, the tightest first.
+    pub preferred: Vec<Text>,
+    /// The nodes of the pods below it that are already placed, which fix those values.
     pub anchors: Vec<NodeId>,
 }
 
@@ -35,6 +41,30 @@ impl Group {
     /// The group of one pod.
     pub fn lone(pod: Pod) -> Self {
         Self { pods: vec![pod], minimum: 1, ..Self::default() }
+    }
+
+    /// Every pod that waits in it or below it.
+    pub fn all_pods(&self) -> Vec<Pod> {
+        self.pods.iter().copied().chain(self.children.iter().flat_map(Self::all_pods)).collect()
+    }
+
+    /// Whether these placements leave no group short of its minimum, or split between domains.
+    pub fn is_respected_by(&self, placements: &HashMap<PodId, NodeId>, cluster: &Cluster) -> bool {
+        self.new_nodes(placements, cluster).is_some_and(|nodes| !nodes.is_empty())
+    }
+
+    /// The nodes of the pods placed below this group, unless they break its rules.
+    fn new_nodes(&self, placements: &HashMap<PodId, NodeId>, cluster: &Cluster) -> Option<Vec<NodeId>> {
+        let mut nodes: Vec<_> = self.pods.iter().filter_map(|pod| placements.get(&pod.id).copied()).collect();
+        let mut gained = nodes.len();
+        for child in &self.children {
+            let below = child.new_nodes(placements, cluster)?;
+            gained += usize::from(child.minimum > 0 && !below.is_empty());
+            nodes.extend(below);
+        }
+        let together = |key| cluster.is_one_domain(key, nodes.iter().chain(&self.anchors).copied());
+        (nodes.is_empty() || (gained >= self.minimum as usize && self.topology.as_ref().is_none_or(together)))
+            .then_some(nodes)
     }
 }
 

@@ -3,7 +3,8 @@
 use std::net::SocketAddr;
 use std::path::PathBuf;
 
-use clap::{Args, Parser, Subcommand, value_parser};
+use clap::{Args, Parser, Subcommand, ValueEnum, value_parser};
+use muster_shard::Strategy;
 
 pub(crate) const API_ADDRESS: &str = "127.0.0.1:7443";
 pub(crate) const DISPATCHER_ADDRESS: &str = "127.0.0.1:7444";
@@ -37,9 +38,8 @@ pub(crate) struct Up {
     /// Where to keep the store and the keys, and to write the sandbox's kubeconfig
     #[arg(long, value_name = "DIR", default_value = "muster-data")]
     pub data_dir: PathBuf,
-    /// How many shards to run
-    #[arg(long, value_name = "N", default_value_t = 2, value_parser = value_parser!(u16).range(1..=256))]
-    pub shards: u16,
+    #[command(flatten)]
+    pub shards: Shards,
     /// Schedule this cluster instead of a sandbox. Its kube-apiserver must run on this machine
     #[arg(long, value_name = "FILE")]
     pub kubeconfig: Option<PathBuf>,
@@ -49,6 +49,39 @@ pub(crate) struct Up {
     /// The number of 8-GPU nodes in each
     #[arg(long, value_name = "N", default_value_t = 4, value_parser = value_parser!(u32).range(..=100), conflicts_with = "kubeconfig")]
     pub nodes_per_rack: u32,
+}
+
+#[derive(Args, Clone, Copy)]
+pub(crate) struct Shards {
+    /// How many shards to run
+    #[arg(long = "shards", value_name = "N", default_value_t = 2, value_parser = value_parser!(u16).range(1..=256))]
+    pub count: u16,
+    /// How to choose among nodes that a pod likes equally
+    #[arg(long, default_value = "pack")]
+    pub scoring: Scoring,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+pub(crate) enum Scoring {
+    /// Keep GPU nodes whole
+    Pack,
+    /// The emptiest node
+    LeastAllocated,
+    /// The fullest node
+    MostAllocated,
+    /// The node whose resources are used most evenly
+    Balanced,
+}
+
+impl From<Scoring> for Strategy {
+    fn from(scoring: Scoring) -> Self {
+        match scoring {
+            Scoring::Pack => Self::Pack,
+            Scoring::LeastAllocated => Self::LeastAllocated,
+            Scoring::MostAllocated => Self::MostAllocated,
+            Scoring::Balanced => Self::Balanced,
+        }
+    }
 }
 
 #[derive(Args)]
@@ -97,4 +130,7 @@ pub(crate) struct Shard {
     /// What the dispatcher calls this shard
     #[arg(long, env = "HOSTNAME", default_value = "shard")]
     pub name: String,
+    /// How to choose among nodes that a pod likes equally
+    #[arg(long, default_value = "pack")]
+    pub scoring: Scoring,
 }

@@ -11,6 +11,7 @@ use muster_sandbox::{Fleet, GPU, RACK};
 use serde_json::{Value, json};
 use tokio_util::sync::CancellationToken;
 
+use crate::cli::{Scoring, Shards};
 use crate::data::DataDir;
 use crate::up::on_sandbox;
 
@@ -34,7 +35,7 @@ const GANGS: [Gang; 3] = [
 pub(crate) async fn run(stop: CancellationToken) -> Result<()> {
     let folder = tempfile::tempdir().context("cannot make a temporary folder")?;
     let tour = async |client: &Client| stop.run_until_cancelled(tour(client)).await.unwrap_or(Ok(()));
-    on_sandbox(&DataDir::ensure(folder.path())?, FLEET, 2, tour).await
+    on_sandbox(&DataDir::ensure(folder.path())?, FLEET, Shards { count: 2, scoring: Scoring::Pack }, tour).await
 }
 
 async fn tour(client: &Client) -> Result<()> {

@@ -55,6 +55,7 @@ pub(crate) async fn shard(args: cli::Shard, stop: CancellationToken) -> Result<(
         name: args.name,
         dispatcher: args.dispatcher,
         credentials: Credentials::load(&args.credentials)?,
+        strategy: args.scoring.into(),
     };
     Ok(stop.run_until_cancelled(muster_shard::run(config)).await.unwrap_or(Ok(()))?)
 }

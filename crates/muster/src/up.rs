@@ -11,7 +11,7 @@ use muster_sandbox::Fleet;
 use tokio::net::TcpListener;
 use tokio_util::sync::CancellationToken;
 
-use crate::cli::{API_ADDRESS, DISPATCHER_ADDRESS, SERVICE, Up};
+use crate::cli::{API_ADDRESS, DISPATCHER_ADDRESS, SERVICE, Shards, Up};
 use crate::data::DataDir;
 use crate::roles::{RunningApi, connect, extend, listen};
 
@@ -32,7 +32,7 @@ pub(crate) async fn run(args: Up, stop: CancellationToken) -> Result<()> {
     .await
 }
 
-async fn on_cluster(data: &DataDir, kubeconfig: &Path, shards: u16, stop: CancellationToken) -> Result<()> {
+async fn on_cluster(data: &DataDir, kubeconfig: &Path, shards: Shards, stop: CancellationToken) -> Result<()> {
     let (store, listener) = (data.store()?, listen_near(API_ADDRESS).await?);
     let start = async {
         let client = connect(kubeconfig).await?;
@@ -57,7 +57,7 @@ async fn on_cluster(data: &DataDir, kubeconfig: &Path, shards: u16, stop: Cancel
 pub(crate) async fn on_sandbox(
     data: &DataDir,
     fleet: Fleet,
-    shards: u16,
+    shards: Shards,
     work: impl AsyncFnOnce(&Client) -> Result<()>,
 ) -> Result<()> {
     let (store, listener, authority) = (data.store()?, listen_near(API_ADDRESS).await?, data.api_authority()?);
@@ -80,19 +80,24 @@ pub(crate) async fn on_sandbox(
     outcome
 }
 
-async fn schedule(client: &Client, data: &DataDir, shards: u16) -> Result<()> {
+async fn schedule(client: &Client, data: &DataDir, shards: Shards) -> Result<()> {
     let listener = listen_near(DISPATCHER_ADDRESS).await?;
     let address = listener.local_addr()?;
     let (credentials, shard_credentials) = data.link_credentials()?;
     let shard = |index| {
         let (name, credentials) = (format!("shard-{index}"), shard_credentials.clone());
-        muster_shard::run(muster_shard::Config { name, dispatcher: address.to_string(), credentials })
+        muster_shard::run(muster_shard::Config {
+            name,
+            dispatcher: address.to_string(),
+            credentials,
+            strategy: shards.scoring.into(),
+        })
     };
     let dispatcher =
         muster_dispatcher::run(muster_dispatcher::Config { client: client.clone(), listener, credentials });
     tokio::select! {
         outcome = dispatcher => outcome?,
-        outcome = try_join_all((0..shards).map(shard)) => drop(outcome?),
+        outcome = try_join_all((0..shards.count).map(shard)) => drop(outcome?),
     }
     Ok(())
 }

@@ -8,41 +8,67 @@ use crate::shard::{self, change};
 use crate::wire::{Malformed, Wire, enums, structs};
 
 structs! {
-    Pod { id, shape }
-    Node { name, labels, taints, cordoned, allocatable }
+    Pod { id, shape, identity }
+    Node { name, labels, taints, cordoned, allocatable, attach_limits, attached }
     Taint { key, value, effect }
     Toleration { key, value, effect }
-    Shape { requests, selection }
-    Selection { node_selector, tolerations }
+    Requirement { key, operator, values }
+    Selector { requirements }
+    NodeTerm { labels, names }
+    NodeTerms { any_of }
+    Identity { namespace, namespace_labels, labels, terminating }
+    PodSelector { namespaces, namespace_selector, selector }
+    Shape { requests, selection, preferred_nodes, ports, affinity, anti_affinity, preferred_pods, spread, storage }
+    Selection { node_selector, affinity, tolerations, volumes }
+    PreferredNodes { weight, term }
+    Lock { name, shared }
+    PodTerm { pods, key }
+    PreferredPods { weight, term }
+    Spread { term, max_skew, min_domains, required, honor_affinity, honor_taints }
+    Storage { disks, sole_claims, attachments, open_claims }
+    Attachment { driver, volume }
+    VolumeTraits { access_modes, block, attributes_class }
+    OpenClaim { name, class, bytes, traits, selector, provision, needs_capacity }
+    Supply { class, bytes, nodes, traits, labels }
 }
 
 enums! {
     Effect { NoSchedule, PreferNoSchedule, NoExecute }
+    Operator { In, NotIn, Exists, DoesNotExist, Gt, Lt }
 }
 
-impl Wire<shard::Change> for Change {
-    fn to_wire(&self) -> shard::Change {
-        let change = match self {
-            Self::PutNode(id, node) => change::Change::PutNode(shard::PutNode { id: *id, node: node.to_wire() }),
-            Self::RemoveNode(id) => change::Change::RemoveNode(*id),
-            Self::PutShape(id, shape) => change::Change::PutShape(shard::PutShape { id: id.0, shape: shape.to_wire() }),
-            Self::RemoveShape(id) => change::Change::RemoveShape(id.0),
-            Self::Occupy(pod, node) => change::Change::Occupy(shard::Occupy { pod: pod.to_wire(), node: *node }),
-            Self::Vacate(id) => change::Change::Vacate(id.0),
-        };
-        shard::Change { change: Some(change) }
-    }
-
-    fn from_wire(message: shard::Change) -> Result<Self, Malformed> {
-        Ok(match message.change.ok_or(Malformed("change"))? {
-            change::Change::PutNode(put) => Self::PutNode(put.id, Arc::new(Wire::from_wire(put.node)?)),
-            change::Change::RemoveNode(id) => Self::RemoveNode(id),
-            change::Change::PutShape(put) => {
-                Self::PutShape(Wire::from_wire(put.id)?, Arc::new(Wire::from_wire(put.shape)?))
+macro_rules! changes {
+    ($($put:ident, $remove:ident;)*) => {
+        impl Wire<shard::Change> for Change {
+            fn to_wire(&self) -> shard::Change {
+                let change = match self {
+                    $(
+                        Self::$put(id, value) => change::Change::$put(shard::$put { id: id.to_wire(), value: value.to_wire() }),
+                        Self::$remove(id) => change::Change::$remove(id.to_wire()),
+                    )*
+                    Self::Occupy(pod, node) => change::Change::Occupy(shard::Occupy { pod: pod.to_wire(), node: *node }),
+                    Self::Vacate(id) => change::Change::Vacate(id.0),
+                };
+                shard::Change { change: Some(change) }
             }
-            change::Change::RemoveShape(id) => Self::RemoveShape(Wire::from_wire(id)?),
-            change::Change::Occupy(shard::Occupy { pod, node }) => Self::Occupy(Wire::from_wire(pod)?, node),
-            change::Change::Vacate(id) => Self::Vacate(Wire::from_wire(id)?),
-        })
-    }
+
+            fn from_wire(message: shard::Change) -> Result<Self, Malformed> {
+                Ok(match message.change.ok_or(Malformed("change"))? {
+                    $(
+                        change::Change::$put(put) => Self::$put(Wire::from_wire(put.id)?, Arc::new(Wire::from_wire(put.value)?)),
+                        change::Change::$remove(id) => Self::$remove(Wire::from_wire(id)?),
+                    )*
+                    change::Change::Occupy(shard::Occupy { pod, node }) => Self::Occupy(Wire::from_wire(pod)?, node),
+                    change::Change::Vacate(id) => Self::Vacate(Wire::from_wire(id)?),
+                })
+            }
+        }
+    };
+}
+
+changes! {
+    PutNode, RemoveNode;
+    PutShape, RemoveShape;
+    PutIdentity, RemoveIdentity;
+    PutSupply, RemoveSupply;
 }

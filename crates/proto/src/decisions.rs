@@ -1,14 +1,33 @@
 //! Units and their outcomes.
 
-use muster_engine::{Exclusion, Outcome, PodId, Refusal, Rule};
+use muster_engine::{Exclusion, Outcome, PodId, Refusal, Rule, Shortfall};
 
-use crate::shard::{self, outcome};
+use crate::shard::{self, outcome, refusal};
 use crate::wire::{Malformed, Wire, structs};
 
 structs! {
     Lane { index, count }
-    Group { pods, minimum, topology, anchors }
-    Shortfall { needed, fits, topology, best_domain, nodes, exclusions, gave_up }
+    Group { name, pods, children, minimum, topology, preferred, anchors }
+    Shortfall { needed, fits, topology, best_domain, nodes, exclusions, obstacle, gave_up }
+    Obstacle { name, refusal }
+}
+
+/// prost boxes every field that leads back to its own message.
+impl Wire<Option<Box<shard::Refusal>>> for Refusal {
+    fn to_wire(&self) -> Option<Box<shard::Refusal>> {
+        let refusal = match self {
+            Self::NoRoom(shortfall) => refusal::Refusal::NoRoom(Box::new(shortfall.to_wire())),
+            Self::Scattered(key) => refusal::Refusal::Scattered(key.to_wire()),
+        };
+        Some(Box::new(shard::Refusal { refusal: Some(refusal) }))
+    }
+
+    fn from_wire(message: Option<Box<shard::Refusal>>) -> Result<Self, Malformed> {
+        Ok(match message.and_then(|message| message.refusal).ok_or(Malformed("refusal"))? {
+            refusal::Refusal::NoRoom(shortfall) => Self::NoRoom(Shortfall::from_wire(*shortfall)?),
+            refusal::Refusal::Scattered(key) => Self::Scattered(key.into()),
+        })
+    }
 }
 
 impl Wire<shard::Outcome> for Outcome {
@@ -18,8 +37,7 @@ impl Wire<shard::Outcome> for Outcome {
                 let (pods, nodes) = placed.iter().map(|(pod, node)| (pod.0, *node)).unzip();
                 outcome::Outcome::Proposal(shard::Proposal { pods, nodes })
             }
-            Self::Refused(Refusal::NoRoom(shortfall)) => outcome::Outcome::NoRoom(shortfall.to_wire()),
-            Self::Refused(Refusal::Scattered(key)) => outcome::Outcome::Scattered(key.to_wire()),
+            Self::Refused(refusal) => outcome::Outcome::Refusal(*refusal.to_wire().unwrap_or_default()),
         };
         shard::Outcome { outcome: Some(outcome) }
     }
@@ -29,8 +47,7 @@ impl Wire<shard::Outcome> for Outcome {
             outcome::Outcome::Proposal(shard::Proposal { pods, nodes }) => {
                 Self::Placed(pods.into_iter().map(PodId).zip(nodes).collect())
             }
-            outcome::Outcome::NoRoom(shortfall) => Self::Refused(Refusal::NoRoom(Wire::from_wire(shortfall)?)),
-            outcome::Outcome::Scattered(key) => Self::Refused(Refusal::Scattered(key.into())),
+            outcome::Outcome::Refusal(refusal) => Self::Refused(Wire::from_wire(Some(Box::new(refusal)))?),
         })
     }
 }
@@ -57,4 +74,18 @@ macro_rules! rules {
     };
 }
 
-rules!(Cordon, NodeSelector, Taint);
+rules!(
+    Cordon,
+    NodeSelector,
+    Taint,
+    NodeAffinity,
+    HostPort,
+    PodAffinity,
+    PodAntiAffinity,
+    OthersAntiAffinity,
+    Spread,
+    VolumeAffinity,
+    VolumeBinding,
+    VolumeInUse,
+    AttachLimit
+);

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use muster_engine::{PodId, ShapeId, Text};
+use muster_engine::{IdentityId, PodId, ShapeId, Text};
 
 /// A message that lacks a part, or has one that this version does not know.
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
@@ -34,7 +34,9 @@ macro_rules! scalars {
 scalars! {
     bool as bool: Clone::clone, From::from;
     u32 as u32: Clone::clone, From::from;
+    i32 as i32: Clone::clone, From::from;
     i64 as i64: Clone::clone, From::from;
+    IdentityId as u64: |id: &IdentityId| id.0, IdentityId;
     Text as String: ToString::to_string, From::from;
     PodId as u64: |id: &PodId| id.0, PodId;
     ShapeId as u64: |id: &ShapeId| id.0, ShapeId;
@@ -47,6 +49,16 @@ impl<M, T: Wire<M>> Wire<Vec<M>> for Vec<T> {
 
     fn from_wire(message: Vec<M>) -> Result<Self, Malformed> {
         message.into_iter().map(T::from_wire).collect()
+    }
+}
+
+impl<M, T: Wire<M>> Wire<Box<M>> for Box<T> {
+    fn to_wire(&self) -> Box<M> {
+        Box::new(T::to_wire(self))
+    }
+
+    fn from_wire(message: Box<M>) -> Result<Self, Malformed> {
+        T::from_wire(*message).map(Box::new)
     }
 }
 

@@ -6,11 +6,13 @@ mod replica;
 
 use std::time::Duration;
 
+use muster_engine::Planner;
+pub use muster_engine::Strategy;
 use muster_pki::{Credentials, DISPATCHER_NAME};
 use muster_proto::shard::dispatcher_client::DispatcherClient;
 use muster_proto::shard::{FromShard, Heartbeat, Hello, from_shard};
 use muster_proto::{HEARTBEAT, MOST_MESSAGE_BYTES, VERSION};
-use tokio::sync::mpsc;
+use tokio::sync::{mpsc, oneshot};
 use tokio_stream::wrappers::ReceiverStream;
 use tonic::transport::{Certificate, ClientTlsConfig, Endpoint, Identity};
 
@@ -31,6 +33,8 @@ pub struct Config {
     pub dispatcher: String,
     /// Issued by the dispatcher's authority.
     pub credentials: Credentials,
+    /// How to choose among nodes that a pod likes equally.
+    pub strategy: Strategy,
 }
 
 /// An address or credentials that cannot work.
@@ -40,11 +44,11 @@ pub struct ConfigError(String, tonic::transport::Error);
 
 /// Serves the dispatcher until the future is dropped.
 pub async fn run(config: Config) -> Result<(), ConfigError> {
-    let Config { name, dispatcher, credentials } = config;
+    let Config { name, dispatcher, credentials, strategy } = config;
     let endpoint = endpoint(&dispatcher, &credentials).map_err(|error| ConfigError(dispatcher.clone(), error))?;
     let (mut pause, mut last_cause) = (FIRST_PAUSE, String::new());
     loop {
-        let Err(error) = serve(&endpoint, &name, || (pause, last_cause) = (FIRST_PAUSE, String::new())).await;
+        let Err(error) = serve(&endpoint, &name, strategy, || (pause, last_cause) = (FIRST_PAUSE, String::new())).await;
         let causes = std::iter::successors(Some(&*error as &dyn std::error::Error), |error| error.source());
         let cause = causes.last().map(ToString::to_string).unwrap_or_default();
         if cause != last_cause {
@@ -68,7 +72,12 @@ fn endpoint(dispatcher: &str, credentials: &Credentials) -> Result<Endpoint, ton
         .tls_config(tls)
 }
 
-async fn serve(endpoint: &Endpoint, name: &str, joined: impl FnOnce()) -> Result<std::convert::Infallible, Failure> {
+async fn serve(
+    endpoint: &Endpoint,
+    name: &str,
+    strategy: Strategy,
+    joined: impl FnOnce(),
+) -> Result<std::convert::Infallible, Failure> {
     let wrap = |message| FromShard { message: Some(message) };
     let (outbox, outgoing) = mpsc::channel(16);
     outbox.send(wrap(from_shard::Message::Hello(Hello { name: name.into(), version: VERSION.into() }))).await?;
@@ -79,15 +88,20 @@ async fn serve(endpoint: &Endpoint, name: &str, joined: impl FnOnce()) -> Result
     // The search has a thread of its own, so that heartbeats go on however long it takes.
     let (inbox, mut work) = mpsc::channel(1024);
     let replies = outbox.clone();
-    let search = tokio::task::spawn_blocking(move || -> Result<(), Failure> {
-        let mut replica = Replica::default();
+    let mut search = move || -> Result<(), Failure> {
+        let mut replica = Replica::new(strategy);
         while let Some(message) = work.blocking_recv() {
             if let Some(decisions) = replica.handle(message)? {
                 replies.blocking_send(wrap(from_shard::Message::Decisions(decisions)))?;
             }
         }
         Ok(())
-    });
+    };
+    let (report, search_ended) = oneshot::channel();
+    std::thread::Builder::new()
+        .name("search".into())
+        .stack_size(Planner::STACK_BYTES)
+        .spawn(move || report.send(search()))?;
     let receive = async {
         while let Some(message) = incoming.message().await? {
             inbox.send(message).await?;
@@ -101,7 +115,7 @@ async fn serve(endpoint: &Endpoint, name: &str, joined: impl FnOnce()) -> Result
     };
     tokio::select! {
         biased;
-        outcome = search => outcome??,
+        outcome = search_ended => outcome??,
         outcome = receive => outcome?,
         () = beat => {}
     }

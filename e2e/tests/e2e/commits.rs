@@ -6,14 +6,7 @@ use serde_json::json;
 
 /// Has admission refuse every binding to `node`.
 fn forbid_binding(cluster: &Cluster, node: &str) {
-    let rule =
-        json!({ "apiGroups": [""], "apiVersions": ["v1"], "operations": ["CREATE"], "resources": ["pods/binding"] });
-    let validation = json!({ "expression": format!("object.target.name != '{node}'"), "message": "not that node" });
-    let api = "admissionregistration.k8s.io/v1";
-    let policy = json!({ "matchConstraints": { "resourceRules": [rule] }, "validations": [validation] });
-    let binding = json!({ "policyName": "forbid", "validationActions": ["Deny"] });
-    cluster.create(&global(api, "ValidatingAdmissionPolicy", "forbid", json!({ "spec": policy })));
-    cluster.create(&global(api, "ValidatingAdmissionPolicyBinding", "forbid", json!({ "spec": binding })));
+    cluster.add(forbid_binding_to(node));
     let probe = json!({ "metadata": { "name": "probe" }, "target": { "name": node } });
     until("the policy is in force", || cluster.call("POST", &format!("{PODS}/probe/binding"), &probe).code == 422);
 }

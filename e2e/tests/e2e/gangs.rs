@@ -111,3 +111,62 @@ fn a_member_that_succeeded_and_was_deleted_still_counts_after_a_restart() {
     cluster.create(&member("g", 3, 8));
     assert!(cluster.binds("g-3", 1)[0].starts_with('a'));
 }
+
+#[test]
+fn a_tree_is_placed_whole_with_each_child_in_a_rack_of_its_parents_zone() {
+    let cluster = Cluster::with_muster();
+    let in_zone = |zone: &str, nodes: Vec<serde_json::Value>| {
+        nodes
+            .into_iter()
+            .map(|node| node.with(json!({ "metadata": { "labels": { "zone": zone } } })))
+            .collect::<Vec<_>>()
+    };
+    cluster.add(
+        [
+            in_zone("east", rack("a", 3)),
+            in_zone("west", rack("b", 2)),
+            child_gang("x", 2, "root"),
+            child_gang("y", 2, "root"),
+        ]
+        .concat(),
+    );
+    let root = cluster.create(&composite("root", 2).with(in_one("zone")));
+    cluster.waits("x-0", "needs 2 groups in one zone; the best zone fits 1; group ");
+
+    cluster.add(in_zone("west", rack("c", 2)));
+    assert_eq!(cluster.binds("", 4), ["b0", "b1", "c0", "c1"]);
+    until("the root is scheduled", || {
+        cluster.get(&path(&root)).condition("CompositePodGroupInitiallyScheduled")["status"] == "True"
+    });
+}
+
+#[test]
+fn a_gangs_volumes_are_bound_and_provisioned_before_any_member() {
+    let mut cluster = Cluster::with_muster();
+    cluster.start_controllers("persistentvolume-binder,ephemeral-volume");
+    cluster.add(
+        [
+            rack("a", 3),
+            vec![storage_class("local", "kubernetes.io/no-provisioner"), storage_class("made", "csi.example.com")],
+        ]
+        .concat(),
+    );
+    let scratch =
+        json!([{ "name": "tmp", "ephemeral": { "volumeClaimTemplate": { "spec": claim("", "made")["spec"] } } }]);
+    cluster.add([local_volume("existing", "local", "a2"), claim("data", "local"), pod_group("g", 2)]);
+    cluster.add([
+        member("g", 0, 8).with(mounting("data")),
+        member("g", 1, 8).with(json!({ "spec": { "volumes": scratch } })),
+    ]);
+
+    let claim = |name| cluster.call("GET", &path(&claim(name, "")), &json!(null)).json();
+    until("the existing volume is bound", || claim("data")["status"]["phase"] == "Bound");
+    let selected =
+        || claim("g-1-tmp")["metadata"]["annotations"]["volume.kubernetes.io/selected-node"].as_str().map(String::from);
+    let node = muster_e2e::wait_for("a node is named for the provisioner", selected);
+    assert!(cluster.placed("g").is_empty());
+
+    let holder = json!({ "namespace": "default", "name": "g-1-tmp", "uid": claim("g-1-tmp")["metadata"]["uid"] });
+    cluster.create(&local_volume("new", "made", &node).with(json!({ "spec": { "claimRef": holder } })));
+    assert_eq!(cluster.binds("g", 2), [node.as_str(), "a2"]);
+}

@@ -7,5 +7,6 @@ mod clients;
 mod commits;
 mod differential;
 mod gangs;
+mod kube_scheduler;
 mod roles;
 mod sandbox;

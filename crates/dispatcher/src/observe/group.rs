@@ -1,26 +1,43 @@
-//! PodGroups, in any of the three versions.
+//! PodGroups and CompositePodGroups, in any version.
 
 use std::sync::Arc;
 
-use muster_api::names::{GROUP_SCHEDULED, GROUP_SCHEDULED_V1ALPHA2, PROTECTION_FINALIZER, SUCCEEDED};
-use muster_api::scheduling::{SchedulingConstraints, SchedulingPolicy};
+use muster_api::names::{PREFERRED_TOPOLOGY, PROTECTION_FINALIZER, SUCCEEDED};
+use muster_api::scheduling::{SchedulingConstraints, WorkloadReference};
+use muster_api::validation::Format;
 use muster_client::Object;
+use muster_engine::Text;
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 
 use super::{ApiCondition, created, find_condition};
 use crate::reason::Reason;
-use crate::view::GroupView;
+use crate::view::{GroupApi, GroupView};
+
+/// Each level multiplies the places to try.
+const MOST_PREFERRED_LEVELS: usize = 8;
 
 #[derive(Default, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
 pub(super) struct Spec {
-    parent_composite_pod_group_name: Option<String>,
-    scheduling_policy: Option<SchedulingPolicy>,
+    parent_composite_pod_group_name: Option<Text>,
+    workload_ref: Option<WorkloadReference>,
+    scheduling_policy: Policy,
     scheduling_constraints: Option<SchedulingConstraints>,
     resource_claims: Vec<IgnoredAny>,
     priority_class_name: String,
     priority: Option<i32>,
+}
+
+#[derive(Default, Deserialize)]
+struct Policy {
+    gang: Option<Gang>,
+}
+
+#[derive(Deserialize)]
+struct Gang {
+    #[serde(rename = "minCount", alias = "minGroupCount")]
+    minimum: u32,
 }
 
 #[derive(Default, Deserialize)]
@@ -29,30 +46,35 @@ pub(super) struct Status {
     conditions: Vec<ApiCondition>,
 }
 
-/// What a version calls the condition that says whether a group has been scheduled.
-pub(crate) fn scheduled_condition(api_version: &str) -> &'static str {
-    if api_version == "v1alpha2" { GROUP_SCHEDULED_V1ALPHA2 } else { GROUP_SCHEDULED }
-}
-
-pub(super) fn read(api_version: &'static str, Object { metadata, spec, status }: Object<Spec, Status>) -> GroupView {
-    let unsupported = [
-        (!spec.resource_claims.is_empty(), "device claims (resourceClaims)"),
-        (spec.parent_composite_pod_group_name.is_some(), "a parent group"),
-    ];
+pub(super) fn read(api: GroupApi, Object { metadata, spec, status }: Object<Spec, Status>) -> GroupView {
+    let annotation = |name: &str| metadata.annotations.get(name).map_or("", |text| text);
+    let preferred: Vec<Text> = annotation(PREFERRED_TOPOLOGY)
+        .split(',')
+        .map(str::trim)
+        .filter(|key| !key.is_empty())
+        .map(Into::into)
+        .collect();
+    let obstacle = if !spec.resource_claims.is_empty() {
+        Some(Reason::Unsupported("device claims (resourceClaims)"))
+    } else if preferred.len() > MOST_PREFERRED_LEVELS || !preferred.iter().all(|key| Format::QualifiedName.accepts(key))
+    {
+        let rule = format!("at most {MOST_PREFERRED_LEVELS} node label keys, separated by commas");
+        Some(Reason::Malformed(format!("an annotation {PREFERRED_TOPOLOGY} that is not {rule}")))
+    } else {
+        None
+    };
     GroupView {
-        api_version,
+        api,
         created: created(&metadata),
-        min_count: spec.scheduling_policy.and_then(|policy| policy.gang).map(|gang| gang.min_count.max(1) as u32),
+        minimum: spec.scheduling_policy.gang.map_or(1, |gang| gang.minimum.max(1)),
         topology: spec.scheduling_constraints.and_then(|it| Some(it.topology.first()?.key.as_str().into())),
+        preferred,
+        parent: spec.parent_composite_pod_group_name,
+        workload: spec.workload_ref.map(|reference| reference.workload_name.into()),
         priority: spec.priority.filter(|_| !spec.priority_class_name.is_empty()),
-        obstacle: unsupported.into_iter().find(|(used, _)| *used).map(|(_, what)| Arc::new(Reason::Unsupported(what))),
-        condition: find_condition(status.conditions, scheduled_condition(api_version)),
-        succeeded: metadata
-            .annotations
-            .get(SUCCEEDED)
-            .and_then(|count| count.parse::<u16>().ok())
-            .unwrap_or_default()
-            .into(),
+        obstacle: obstacle.map(Arc::new),
+        condition: find_condition(status.conditions, api.condition()),
+        succeeded: annotation(SUCCEEDED).parse::<u16>().unwrap_or_default().into(),
         awaits_release: metadata.deletion_timestamp.is_some()
             && metadata.finalizers.iter().any(|it| it == PROTECTION_FINALIZER),
         uid: metadata.uid,

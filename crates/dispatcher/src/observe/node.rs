@@ -1,7 +1,7 @@
 //! Nodes.
 
 use muster_client::Object;
-use muster_engine::{Effect, Node, Taint, Text};
+use muster_engine::{Attachment, Effect, Node, Taint, Text};
 use serde::Deserialize;
 
 use super::resource_list::ResourceList;
@@ -25,6 +25,20 @@ struct ApiTaint {
 #[serde(default)]
 pub(super) struct Status {
     allocatable: ResourceList,
+    #[serde(rename = "volumesAttached")]
+    attached: Vec<AttachedVolume>,
+}
+
+#[derive(Deserialize)]
+struct AttachedVolume {
+    name: String,
+}
+
+impl AttachedVolume {
+    fn read(self) -> Option<Attachment> {
+        let (driver, volume) = self.name.strip_prefix("kubernetes.io/csi/")?.split_once('^')?;
+        Some(Attachment { driver: driver.into(), volume: volume.into() })
+    }
 }
 
 /// An effect from a later Kubernetes is taken as the one that keeps pods away.
@@ -51,5 +65,8 @@ pub(super) fn read(Object { metadata, spec, status }: Object<Spec, Status>) -> N
             .collect(),
         cordoned: spec.unschedulable,
         allocatable: status.allocatable.whole_units(),
+        attached: status.attached.into_iter().filter_map(AttachedVolume::read).collect(),
+        // They are on its CSINode.
+        attach_limits: Default::default(),
     }
 }

@@ -1,17 +1,19 @@
 //! Pods.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use muster_api::names::{POD_GROUP, SCHEDULER};
-use muster_client::Object;
-use muster_engine::{Labels, Selection, Shape, Text, Toleration};
+use muster_client::{Meta, Object};
+use muster_engine::{Identity, Labels, Lock, Selection, Shape, Text, Toleration};
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 use serde_json::Value;
 
 use super::requests::{Container, ContainerStatus, Resources, Usage};
 use super::resource_list::ResourceList;
-use super::{ApiCondition, created, find_condition, node};
+use super::terms::{Affinity, ApiSpread, NodeSelector};
+use super::{ApiCondition, created, find_condition, node, storage};
 use crate::reason::Reason;
 use crate::view::{Condition, Phase, PodView};
 
@@ -29,9 +31,9 @@ pub(super) struct Spec {
     overhead: ResourceList,
     node_selector: Labels,
     tolerations: Vec<ApiToleration>,
-    affinity: Value,
-    topology_spread_constraints: Vec<Value>,
-    volumes: Vec<Value>,
+    affinity: Affinity,
+    topology_spread_constraints: Vec<ApiSpread>,
+    volumes: Vec<BTreeMap<String, Value>>,
     resource_claims: Vec<IgnoredAny>,
 }
 
@@ -45,6 +47,9 @@ struct GroupReference {
 #[serde(rename_all = "camelCase", default)]
 pub(super) struct Port {
     host_port: i32,
+    #[serde(rename = "hostIP")]
+    host_ip: String,
+    protocol: Option<String>,
 }
 
 #[derive(Default, Deserialize)]
@@ -64,6 +69,8 @@ pub(super) struct Status {
     conditions: Vec<ApiCondition>,
     container_statuses: Vec<ContainerStatus>,
     init_container_statuses: Vec<ContainerStatus>,
+    resources: Option<Resources>,
+    allocated_resources: ResourceList,
 }
 
 pub(super) fn read(Object { metadata, mut spec, status }: Object<Spec, Status>) -> PodView {
@@ -78,44 +85,93 @@ pub(super) fn read(Object { metadata, mut spec, status }: Object<Spec, Status>) 
         }
         _ => Phase::Pending,
     };
-    let mut requests = Usage {
+    let mut requests = requests(&spec, &status);
+    let obstacle = match (&spec.scheduling_gates[..], &spec.resource_claims[..]) {
+        ([_, ..], _) => Some(Reason::Gated),
+        (_, [_, ..]) => Some(Reason::Unsupported("device claims (resourceClaims)")),
+        _ => requests.problem.take().map(Reason::Malformed),
+    };
+    let (claims, storage) = storage::mounts(&metadata, &spec.volumes);
+    let mut shape = Shape { requests: requests.whole_units(), ports: host_ports(&spec), storage, ..Shape::default() };
+    shape.requests.insert("pods".into(), 1);
+    add_what_others_feel(&mut shape, &mut spec.affinity, &metadata);
+    let marked = metadata.labels.get(POD_GROUP).or_else(|| metadata.annotations.get(POD_GROUP)).cloned();
+    let group =
+        spec.scheduling_group.take().and_then(|group| group.pod_group_name).or(marked).filter(|name| !name.is_empty());
+    let (priority, is_ours_to_place) = (spec.priority, ours && phase == Phase::Pending);
+    // Of any other pod only what others feel matters, and leaving out the rest lets many more share a shape.
+    if is_ours_to_place {
+        add_what_it_wants(&mut shape, spec, &metadata);
+    }
+    PodView {
+        created: created(&metadata),
+        priority,
+        ours,
+        group,
+        owned: !metadata.owner_references.is_empty(),
+        phase,
+        shape: Arc::new(shape),
+        identity: Arc::new(Identity {
+            namespace: metadata.namespace,
+            labels: metadata.labels,
+            terminating,
+            ..Identity::default()
+        }),
+        claims,
+        obstacle: obstacle.filter(|_| is_ours_to_place).map(Arc::new),
+        condition: find_condition(status.conditions, "PodScheduled").map(|it| Condition { generation: 0, ..it }),
+        uid: metadata.uid,
+        version: metadata.resource_version,
+    }
+}
+
+fn requests(spec: &Spec, status: &Status) -> ResourceList {
+    let usage = Usage {
         containers: &spec.containers,
         init_containers: &spec.init_containers,
         statuses: [&status.container_statuses, &status.init_container_statuses],
         pod_level: &spec.resources,
+        pod_level_status: (status.resources.as_ref(), &status.allocated_resources),
         overhead: &spec.overhead,
         resize_infeasible: status
             .conditions
             .iter()
             .any(|it| it.kind == "PodResizePending" && it.reason == "Infeasible"),
-    }
-    .total();
-    let problem = requests.problem.take().map(Reason::Malformed);
-    let mut shape = Shape { requests: requests.whole_units(), ..Shape::default() };
-    shape.requests.insert("pods".into(), 1);
+    };
+    usage.total()
+}
 
-    // Of any other pod only its weight matters, and leaving out the rest lets many more share a shape.
-    let mut obstacle = None;
-    if ours && phase == Phase::Pending {
-        obstacle = obstacle_in(&spec).or(problem);
-        let tolerations = spec.tolerations.drain(..).filter_map(toleration).collect();
-        shape.selection = Selection { node_selector: spec.node_selector, tolerations };
+/// A port on every address is one lock. A port on one address shares that lock, and has one of its own.
+fn host_ports(spec: &Spec) -> Vec<Lock> {
+    let lasting = spec.containers.iter().chain(spec.init_containers.iter().filter(|container| container.is_sidecar()));
+    let mut locks = Vec::new();
+    for port in lasting.flat_map(|container| &container.ports).filter(|port| port.host_port > 0) {
+        let name = format!("{}/{}", port.protocol.as_deref().unwrap_or("TCP"), port.host_port);
+        let one_address = !matches!(port.host_ip.as_str(), "" | "0.0.0.0");
+        locks.extend(one_address.then(|| Lock { name: format!("{name}/{}", port.host_ip).into(), shared: false }));
+        locks.push(Lock { name: name.into(), shared: one_address });
     }
-    let marked = metadata.labels.get(POD_GROUP).or_else(|| metadata.annotations.get(POD_GROUP)).cloned();
-    PodView {
-        created: created(&metadata),
-        priority: spec.priority,
-        ours,
-        group: spec.scheduling_group.and_then(|group| group.pod_group_name).or(marked).filter(|name| !name.is_empty()),
-        owned: !metadata.owner_references.is_empty(),
-        terminating,
-        phase,
-        shape: Arc::new(shape),
-        obstacle: obstacle.map(Arc::new),
-        condition: find_condition(status.conditions, "PodScheduled").map(|it| Condition { generation: 0, ..it }),
-        uid: metadata.uid,
-        version: metadata.resource_version,
+    locks
+}
+
+fn add_what_others_feel(shape: &mut Shape, affinity: &mut Affinity, pod: &Meta) {
+    shape.anti_affinity = affinity.pod_anti_affinity.required.drain(..).map(|term| term.read(pod)).collect();
+    for (sign, terms) in [(1, &mut affinity.pod_affinity.preferred), (-1, &mut affinity.pod_anti_affinity.preferred)] {
+        shape.preferred_pods.extend(terms.drain(..).map(|term| term.read(pod, sign)));
     }
+}
+
+fn add_what_it_wants(shape: &mut Shape, spec: Spec, pod: &Meta) {
+    let Affinity { node_affinity, pod_affinity, .. } = spec.affinity;
+    shape.selection = Selection {
+        node_selector: spec.node_selector,
+        affinity: node_affinity.required.map(NodeSelector::read),
+        tolerations: spec.tolerations.into_iter().filter_map(toleration).collect(),
+        volumes: Vec::new(),
+    };
+    shape.preferred_nodes = node_affinity.preferred.into_iter().filter_map(|term| term.read()).collect();
+    shape.affinity = pod_affinity.required.into_iter().map(|term| term.read(pod)).collect();
+    shape.spread = spec.topology_spread_constraints.into_iter().map(|spread| spread.read(pod)).collect();
 }
 
 /// A toleration with an operator that is not known here tolerates nothing.
@@ -127,27 +183,4 @@ fn toleration(ApiToleration { key, operator, value, effect }: ApiToleration) -> 
     };
     let effect = (!effect.is_empty()).then(|| node::effect(&effect));
     Some(Toleration { key: Some(key).filter(|key| !key.is_empty()), value, effect })
-}
-
-fn obstacle_in(spec: &Spec) -> Option<Reason> {
-    const LOCAL_VOLUMES: [&str; 9] =
-        ["name", "configMap", "secret", "projected", "downwardAPI", "emptyDir", "hostPath", "nfs", "image"];
-    if !spec.scheduling_gates.is_empty() {
-        return Some(Reason::Gated);
-    }
-    let required = |kind: &str| !spec.affinity[kind]["requiredDuringSchedulingIgnoredDuringExecution"].is_null();
-    let mut sources = spec.volumes.iter().filter_map(Value::as_object).flat_map(|volume| volume.keys());
-    let mut ports = spec.containers.iter().chain(&spec.init_containers).flat_map(|container| &container.ports);
-    let unsupported = [
-        (!spec.resource_claims.is_empty(), "device claims (resourceClaims)"),
-        (required("nodeAffinity"), "required node affinity"),
-        (required("podAffinity") || required("podAntiAffinity"), "required pod affinity or anti-affinity"),
-        (
-            spec.topology_spread_constraints.iter().any(|it| it["whenUnsatisfiable"] == "DoNotSchedule"),
-            "topology spread",
-        ),
-        (ports.any(|port| port.host_port > 0), "host ports"),
-        (sources.any(|source| !LOCAL_VOLUMES.contains(&source.as_str())), "persistent volumes"),
-    ];
-    unsupported.into_iter().find(|(used, _)| *used).map(|(_, what)| Reason::Unsupported(what))
 }

@@ -40,6 +40,8 @@ pub(super) struct Usage<'a> {
     pub init_containers: &'a [Container],
     pub statuses: [&'a [ContainerStatus]; 2],
     pub pod_level: &'a Resources,
+    /// What the pod as a whole has, and was granted.
+    pub pod_level_status: (Option<&'a Resources>, &'a ResourceList),
     pub overhead: &'a ResourceList,
     /// Whether the kubelet has refused a resize for good.
     pub resize_infeasible: bool,
@@ -62,21 +64,28 @@ impl Usage<'_> {
         self.containers.iter().for_each(|container| total.combine(&self.held_by(container), add));
         total.combine(&peak, i128::max);
         // The API allows only CPU, memory and huge pages at the pod's level, where they replace the containers' sum.
-        total.combine(&self.pod_level.requests, |_, pod_level| pod_level);
+        let mut pod_level = self.held(self.pod_level, self.pod_level_status);
+        pod_level.amounts.retain(|name, _| self.pod_level.requests.amounts.contains_key(name));
+        total.combine(&pod_level, |_, pod_level| pod_level);
         total.combine(self.overhead, add);
         total
     }
 
-    /// During a resize a container holds the most of what it has, what it was granted and what it asks for.
     fn held_by(&self, container: &Container) -> ResourceList {
         let status = self.statuses.into_iter().flatten().find(|status| status.name == container.name);
-        let Some((status, actual)) = status.and_then(|status| Some((status, status.resources.as_ref()?))) else {
-            return container.resources.requests.clone();
-        };
-        let mut held = actual.requests.clone();
-        held.combine(&status.allocated_resources, i128::max);
+        let asked = &container.resources;
+        status.map_or_else(
+            || asked.requests.clone(),
+            |it| self.held(asked, (it.resources.as_ref(), &it.allocated_resources)),
+        )
+    }
+
+    /// During a resize, the most of what it has, what it was granted and what it asks for.
+    fn held(&self, asked: &Resources, (actual, granted): (Option<&Resources>, &ResourceList)) -> ResourceList {
+        let Some(mut held) = actual.map(|actual| actual.requests.clone()) else { return asked.requests.clone() };
+        held.combine(granted, i128::max);
         if !self.resize_infeasible {
-            held.combine(&container.resources.requests, i128::max);
+            held.combine(&asked.requests, i128::max);
         }
         held
     }

@@ -1,16 +1,15 @@
 //! Binding a gang whole, on an API that binds pod by pod and cannot undo it.
 //!
 //! ```text
-//! Rehearsing ─► Storing ─► Binding ─► whole: done
-//!     │            │          ├─► Short ─► a replacement is placed: Storing again
-//!     ▼            ▼          ▼     │
-//!     └────────► Stopping ◄─────────┘
-//!                  └─► Evicting ─► back off
+//! Provisioning ─► Rehearsing ─► Storing ─► Binding ─► done
+//!      ▲                                      │
+//!      └───── a replacement is placed ───── Short ─► Evicting ─► back off
 //! ```
 //!
 //! The Placement is stored before the first bind and deleted at the end, so a dispatcher that dies in between leaves
-//! its successor all that it needs. Only a final refusal, or 30 s without progress, rolls a gang back, and that
-//! touches only the pods that this attempt bound.
+//! its successor all that it needs. A member is *stranded* if it is bound while its group, or one above it, is short
+//! of its minimum. Only a final refusal, or 30 s without progress, evicts stranded members, and only those that this
+//! attempt bound.
 
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
@@ -21,7 +20,9 @@ use muster_api::placement::{Member, PlacementSpec};
 use muster_client::Key;
 use muster_engine::{PodId, Text};
 
-use super::binding::{Claim, Progress};
+use super::binding::{Progress, Seat};
+use super::groups::Count;
+use super::volumes::Readiness;
 use super::writes::Turn;
 use super::{Backoff, Call, Dispatcher, GroupId, Job, Unit, Written};
 use crate::reason::Reason;
@@ -39,17 +40,18 @@ pub(super) struct Attempt {
     /// The members that the current stage waits for.
     outstanding: BTreeSet<PodId>,
     progress_at: Instant,
+    /// Why it will not wait for replacements.
+    doom: Option<Arc<Reason>>,
 }
 
 enum Stage {
-    /// Dry-running the binds, because a rollback would lose a pod for good.
+    Provisioning,
+    /// Dry-running the binds, if a rollback would lose a pod for good.
     Rehearsing,
     Storing(PlacementSpec),
     Binding,
-    /// Some are bound, too few, and the group is in the queue for the rest.
+    /// Members are stranded, and the group is in the queue for the rest.
     Short,
-    /// Waiting to learn the outcome of the binds that were sent.
-    Stopping(Arc<Reason>),
     Evicting(Arc<Reason>),
 }
 
@@ -65,53 +67,50 @@ impl Dispatcher {
         self.groups.get_mut(&id)?.attempt.as_mut()
     }
 
-    /// Adds claimed pods to the group's attempt, making one if there is none.
-    fn join_attempt(&mut self, id: GroupId, pods: &BTreeSet<PodId>, turn: Turn) -> Option<&mut Attempt> {
-        let members: Vec<_> = pods.iter().filter_map(|pod| Some((*pod, self.claim_of(*pod)?.node.clone()))).collect();
-        self.dirty.insert(Unit::Group(id));
-        let attempt = self.groups.get_mut(&id)?.attempt.get_or_insert_with(|| Attempt {
-            stage: Stage::Rehearsing,
-            turn,
-            placements: Vec::new(),
-            members: BTreeMap::new(),
-            outstanding: BTreeSet::new(),
-            progress_at: self.now,
-        });
-        attempt.members.extend(members);
-        (attempt.stage, attempt.progress_at) = (Stage::Rehearsing, self.now);
-        Some(attempt)
-    }
-
+    /// Adds seated pods to the group's attempt, making one if there is none.
     pub(super) fn begin_attempt(&mut self, id: GroupId, pods: BTreeSet<PodId>, turn: Turn) {
-        let rehearse = !self.bind_guards.is_empty() && pods.iter().any(|pod| !self.pods[pod].view.owned);
-        if let Some(attempt) = self.join_attempt(id, &pods, turn).filter(|_| rehearse) {
-            attempt.outstanding.clone_from(&pods);
-            pods.into_iter().for_each(|pod| self.writes.urgent(Job::DryRun(pod), turn, self.now));
-        }
+        let members: Vec<_> = pods.iter().filter_map(|pod| Some((*pod, self.seat_of(*pod)?.node.clone()))).collect();
+        let Some(group) = self.groups.get_mut(&id) else { return };
+        let (placements, mut all) =
+            group.attempt.take().map(|earlier| (earlier.placements, earlier.members)).unwrap_or_default();
+        all.extend(members);
+        let (stage, progress_at) = (Stage::Provisioning, self.now);
+        group.attempt =
+            Some(Attempt { stage, turn, placements, members: all, outstanding: pods, progress_at, doom: None });
+        self.dirty.insert(Unit::Group(id));
     }
 
     /// Takes over a Placement that an earlier dispatcher stored.
     pub(super) fn resume(&mut self, name: Text, spec: PlacementSpec) {
-        let key = |name: &str| Key { namespace: spec.namespace.as_str().into(), name: name.into() };
-        let id = self.ensure_group(key(&spec.group));
         let turn = Turn { priority: Reverse(i32::MAX), serial: self.next_serial() };
-        let (mut unbound, mut bound) = (BTreeSet::new(), Vec::new());
-        for Member { name, uid, node } in &spec.members {
-            let Some(pod) = self.pod_ids.get(&key(name)).map(|id| &self.pods[id]).filter(|pod| *pod.view.uid == *uid)
-            else {
-                continue;
-            };
-            if pod.is_unplaced() && pod.view.obstacle.is_none() && pod.group() == Some(id) {
-                unbound.insert(pod.engine.id);
-                self.claim(pod.engine.id, node.as_str().into(), Some(id));
-            } else {
-                bound.push((pod.engine.id, node.as_str().into()));
-            }
-        }
+        let find = |member: &Member| {
+            let id = self
+                .pod_ids
+                .get(&Key { namespace: spec.namespace.as_str().into(), name: member.name.as_str().into() })?;
+            let pod = Some(&self.pods[id]).filter(|pod| *pod.view.uid == member.uid)?;
+            Some((*id, Text::from(member.node.as_str()), pod.group()?))
+        };
+        let members: Vec<_> = spec.members.iter().filter_map(find).collect();
+        let root = members.first().map(|(.., group)| self.top(*group));
+        let can_bind = |id: &PodId| {
+            self.pods[id].is_unplaced()
+                && self.pods[id].obstacle().is_none()
+                && self.pods[id].volumes == Readiness::Ready
+        };
+        let unbound: BTreeSet<_> = members.iter().map(|(id, ..)| *id).filter(can_bind).collect();
         // A gang that has started is not to be rolled back for having shrunk since.
-        let carried_out = unbound.is_empty() && self.groups[&id].view().is_some_and(GroupView::has_started);
-        if let Some(attempt) = self.join_attempt(id, &unbound, turn) {
-            attempt.members.extend(bound.into_iter().filter(|_| !carried_out));
+        let has_started = |group: &GroupId| self.groups[group].view().is_some_and(GroupView::has_started);
+        let Some(root) = root.filter(|_| !unbound.is_empty() || !members.iter().all(|(.., group)| has_started(group)))
+        else {
+            return self.writes.urgent(Job::Forget(name), turn, self.now);
+        };
+        for (id, node, _) in members.iter().filter(|(id, ..)| unbound.contains(id)) {
+            self.seat(*id, node.clone(), Some(root), turn);
+        }
+        let waiting = self.attempt(root).map(|earlier| &earlier.outstanding | &unbound).unwrap_or(unbound);
+        self.begin_attempt(root, waiting, turn);
+        if let Some(attempt) = self.attempt(root) {
+            attempt.members.extend(members.into_iter().map(|(id, node, _)| (id, node)));
             attempt.placements.push(name);
             attempt.stage = Stage::Binding;
         }
@@ -119,11 +118,15 @@ impl Dispatcher {
 
     /// Notes that the current stage has nothing more to wait for from this pod.
     pub(super) fn settle_member(&mut self, pod: PodId) {
-        let Some(member) = self.pods.get(&pod) else { return };
-        let Some(id) = member.claim.as_ref().and_then(|claim| claim.attempt).or(member.group()) else { return };
-        if self.attempt(id).is_some_and(|attempt| attempt.outstanding.remove(&pod)) {
+        if let Some(id) = self.attempt_of(pod)
+            && self.attempt(id).is_some_and(|attempt| attempt.outstanding.remove(&pod))
+        {
             self.note_progress(id);
         }
+    }
+
+    fn attempt_of(&self, pod: PodId) -> Option<GroupId> {
+        self.seat_of(pod).and_then(|seat| seat.attempt).or_else(|| self.evicting.get(&pod).copied())
     }
 
     /// Time in which the API cannot be reached counts as progress too.
@@ -136,91 +139,106 @@ impl Dispatcher {
     /// A write failed, and may succeed next time.
     pub(super) fn note_failure(&mut self, id: GroupId, reason: Arc<Reason>) {
         let now = self.now;
-        if self
-            .attempt(id)
-            .is_some_and(|attempt| now >= attempt.progress_at + PATIENCE || matches!(attempt.stage, Stage::Stopping(_)))
-        {
-            self.stop(id, reason);
+        match self.attempt(id) {
+            Some(attempt) if now >= attempt.progress_at + PATIENCE => self.give_up(id, reason),
+            Some(attempt) if attempt.doom.is_some() => self.doom(id, reason),
+            _ => {}
         }
     }
 
-    /// A member cannot be bound.
-    pub(super) fn note_refusal(&mut self, id: GroupId, reason: Arc<Reason>) {
-        if self.groups.get(&id).is_some_and(|group| group.shortage() > 0) {
-            self.stop(id, reason);
+    /// Binds no more members that would be stranded, and will evict those that are.
+    pub(super) fn doom(&mut self, id: GroupId, reason: Arc<Reason>) {
+        self.attempt(id).into_iter().for_each(|attempt| _ = attempt.doom.get_or_insert(Arc::clone(&reason)));
+        self.unseat_the_doomed(id);
+    }
+
+    /// Binds no more members at all.
+    fn give_up(&mut self, id: GroupId, reason: Arc<Reason>) {
+        self.members_with(id, Seat::is_revocable).into_iter().for_each(|pod| self.unseat(pod));
+        self.explain(Unit::Group(id), Some(Arc::clone(&reason)));
+        self.back_off(Unit::Group(id), Backoff::AFTER_REFUSAL);
+        if let Some(attempt) = self.attempt(id) {
+            (attempt.stage, attempt.doom) = (Stage::Binding, Some(reason));
         }
     }
 
-    fn stop(&mut self, id: GroupId, reason: Arc<Reason>) {
-        let Some(attempt) = self.attempt(id) else { return };
-        if !matches!(attempt.stage, Stage::Stopping(_) | Stage::Evicting(_)) {
-            attempt.stage = Stage::Stopping(reason);
-        }
-        self.revoke(id);
-    }
-
-    /// Gives up the room of every member that is certainly not bound.
-    fn revoke(&mut self, id: GroupId) {
-        for pod in self.members_with(id, Claim::is_revocable) {
-            self.drop_claim(pod);
+    fn unseat_the_doomed(&mut self, id: GroupId) {
+        let standing = self.standing(id, Count::Seated);
+        for pod in self.members_with(id, Seat::is_revocable) {
+            if self.pods[&pod].group().is_none_or(|group| !standing.contains(&group)) {
+                self.unseat(pod);
+            }
         }
         self.dirty.insert(Unit::Group(id));
     }
 
-    fn members_with(&self, id: GroupId, test: impl Fn(&Claim) -> bool) -> Vec<PodId> {
-        let members =
-            self.groups.get(&id).and_then(|group| group.attempt.as_ref()).into_iter().flat_map(|it| it.members.keys());
-        members
-            .filter(|pod| self.claim_of(**pod).is_some_and(|claim| claim.attempt == Some(id) && test(claim)))
-            .copied()
-            .collect()
+    fn members(&self, id: GroupId) -> impl Iterator<Item = (&PodId, &Text)> {
+        self.groups.get(&id).and_then(|group| group.attempt.as_ref()).into_iter().flat_map(|attempt| &attempt.members)
     }
 
-    /// The members that are running where this attempt put them.
-    fn bound_members(&self, id: GroupId) -> Vec<PodId> {
-        let members =
-            self.groups.get(&id).and_then(|group| group.attempt.as_ref()).into_iter().flat_map(|it| &it.members);
-        let is_there =
-            |pod, node| self.pods.get(pod).is_some_and(|pod| pod.bound_to() == Some(node) && !pod.view.terminating);
-        members.filter(|(pod, node)| is_there(*pod, *node)).map(|(pod, _)| *pod).collect()
+    fn members_with(&self, id: GroupId, test: impl Fn(&Seat) -> bool) -> Vec<PodId> {
+        let passes = |pod: &PodId| self.seat_of(*pod).is_some_and(|seat| seat.attempt == Some(id) && test(seat));
+        self.members(id).map(|(pod, _)| *pod).filter(passes).collect()
     }
 
-    /// Moves on from a stage that has nothing left to wait for.
+    fn stranded(&self, id: GroupId) -> Vec<PodId> {
+        // A group that has been deleted asks for nothing.
+        let standing = self.groups[&id].view().map(|_| self.standing(id, Count::Bound));
+        let is_stranded = |(pod, node): &(&PodId, &Text)| {
+            let pod = self.pods.get(*pod).filter(|pod| pod.bound_to() == Some(node) && !pod.is_terminating());
+            pod.and_then(|pod| pod.group())
+                .zip(standing.as_ref())
+                .is_some_and(|(group, standing)| !standing.contains(&group))
+        };
+        self.members(id).filter(is_stranded).map(|(pod, _)| *pod).collect()
+    }
+
+    /// Moves on from each stage that has nothing left to wait for.
     pub(super) fn advance_attempt(&mut self, id: GroupId) {
-        let Some(group) = self.groups.get(&id) else { return };
-        let Some(attempt) = group.attempt.as_ref().filter(|attempt| attempt.outstanding.is_empty()) else { return };
+        let Some(attempt) =
+            self.groups.get(&id).and_then(|group| group.attempt.as_ref()).filter(|it| it.outstanding.is_empty())
+        else {
+            return;
+        };
         let deadline = attempt.progress_at + PATIENCE;
-        let reserved = self.members_with(id, |claim| claim.progress == Progress::Reserved);
+        let reserved = self.members_with(id, |seat| seat.progress == Progress::Reserved);
         match &attempt.stage {
             Stage::Storing(_) => {}
-            Stage::Rehearsing => self.store(id, &reserved),
+            Stage::Evicting(reason) => self.roll_back_ends(id, Arc::clone(reason)),
+            Stage::Provisioning if !reserved.is_empty() => self.rehearse(id, &reserved),
+            Stage::Rehearsing if !reserved.is_empty() => self.store(id, &reserved),
             Stage::Binding if !reserved.is_empty() => self.bind(id, &reserved),
-            Stage::Evicting(reason) => self.fail(id, Arc::clone(reason), Backoff::AFTER_ROLLBACK),
-            // A PodGroup that has been deleted asks for nothing.
-            _ if group.is_whole() || group.view().is_none() => self.conclude(id),
-            Stage::Stopping(reason) if self.bound_members(id).is_empty() => {
-                self.fail(id, Arc::clone(reason), Backoff::AFTER_REFUSAL)
-            }
-            Stage::Stopping(reason) => self.evict(id, Arc::clone(reason)),
-            Stage::Binding | Stage::Short if self.bound_members(id).is_empty() => self.conclude(id),
-            Stage::Binding | Stage::Short if self.now < deadline => {
-                self.enter(id, Stage::Short, &[]);
-                self.alarms.set(Unit::Group(id), deadline);
-            }
-            Stage::Binding | Stage::Short => self.evict(id, Arc::new(Reason::MemberLost)),
+            _ => match (self.stranded(id), attempt.doom.clone()) {
+                (stranded, _) if stranded.is_empty() => self.conclude(id),
+                (stranded, Some(reason)) => self.evict(id, &stranded, reason),
+                (stranded, None) if self.now >= deadline => self.evict(id, &stranded, Arc::new(Reason::MemberLost)),
+                _ => {
+                    self.enter(id, Stage::Short, &[], Job::Bind);
+                    self.alarms.set(Unit::Group(id), deadline);
+                }
+            },
         }
     }
 
-    fn enter(&mut self, id: GroupId, stage: Stage, outstanding: &[PodId]) -> Option<Turn> {
-        let attempt = self.attempt(id)?;
-        (attempt.stage, attempt.outstanding) = (stage, outstanding.iter().copied().collect());
-        Some(attempt.turn)
+    /// Starts a stage that does one job for each of `pods`.
+    fn enter(&mut self, id: GroupId, stage: Stage, pods: &[PodId], job: fn(PodId) -> Job) {
+        let Some(attempt) = self.attempt(id) else { return };
+        (attempt.stage, attempt.outstanding) = (stage, pods.iter().copied().collect());
+        let turn = attempt.turn;
+        pods.iter().for_each(|pod| self.writes.urgent(job(*pod), turn, self.now));
+    }
+
+    fn rehearse(&mut self, id: GroupId, pods: &[PodId]) {
+        if self.bind_guards.is_empty() || pods.iter().all(|pod| self.pods[pod].view.owned) {
+            return self.store(id, pods);
+        }
+        self.enter(id, Stage::Rehearsing, pods, Job::DryRun);
     }
 
     fn store(&mut self, id: GroupId, pods: &[PodId]) {
         let member = |id: &PodId| {
-            let (pod, claim) = (&self.pods[id], self.claim_of(*id)?);
-            Some(Member { name: pod.key.name.to_string(), uid: pod.view.uid.to_string(), node: claim.node.to_string() })
+            let (pod, seat) = (&self.pods[id], self.seat_of(*id)?);
+            Some(Member { name: pod.key.name.to_string(), uid: pod.view.uid.to_string(), node: seat.node.to_string() })
         };
         let (members, key) = (pods.iter().filter_map(member).collect(), &self.groups[&id].key);
         let spec = PlacementSpec {
@@ -229,37 +247,37 @@ impl Dispatcher {
             epoch: self.epoch,
             members,
         };
-        let serial = self.next_serial();
-        let name = format!("{}-{serial}", self.epoch);
-        self.attempt(id).into_iter().for_each(|attempt| attempt.placements.push(name.as_str().into()));
-        if let Some(turn) = self.enter(id, Stage::Storing(spec), &[]) {
-            self.writes.urgent(Job::Store(id), turn, self.now);
-        }
+        let (serial, epoch) = (self.next_serial(), self.epoch);
+        let Some(attempt) = self.attempt(id) else { return };
+        attempt.placements.push(format!("{epoch}-{serial}").into());
+        attempt.stage = Stage::Storing(spec);
+        let turn = attempt.turn;
+        self.writes.urgent(Job::Store(id), turn, self.now);
     }
 
     fn bind(&mut self, id: GroupId, pods: &[PodId]) {
-        // The last moment at which the plan can be dropped for nothing.
-        let intact = self.groups[&id].shortage() == 0 && pods.iter().all(|pod| self.ledger.still_holds(*pod));
-        if !intact && self.bound_members(id).is_empty() {
-            return self.revoke(id);
+        let lost: Vec<_> = pods.iter().copied().filter(|pod| !self.ledger.cluster().still_holds(*pod)).collect();
+        lost.into_iter().for_each(|pod| self.unseat(pod));
+        // The last moment at which a plan that has a hole in it can be dropped for nothing.
+        if self.stranded(id).is_empty() {
+            self.unseat_the_doomed(id);
         }
-        if let Some(turn) = self.enter(id, Stage::Binding, pods) {
-            pods.iter().for_each(|pod| self.clear_to_bind(*pod, turn));
-        }
+        let pods = self.members_with(id, |seat| seat.progress == Progress::Reserved);
+        pods.iter().for_each(|pod| self.clear_to_bind(*pod));
+        self.enter(id, Stage::Binding, &pods, Job::Bind);
         self.note_progress(id);
     }
 
-    fn evict(&mut self, id: GroupId, reason: Arc<Reason>) {
-        let pods = self.bound_members(id);
-        if let Some(turn) = self.enter(id, Stage::Evicting(reason), &pods) {
-            pods.into_iter().for_each(|pod| self.writes.urgent(Job::Evict(pod), turn, self.now));
-        }
+    fn evict(&mut self, id: GroupId, pods: &[PodId], reason: Arc<Reason>) {
+        self.evicting.extend(pods.iter().map(|pod| (*pod, id)));
+        self.enter(id, Stage::Evicting(reason), pods, Job::Evict);
     }
 
-    fn fail(&mut self, id: GroupId, reason: Arc<Reason>, backoff: (Duration, Duration)) {
+    fn roll_back_ends(&mut self, id: GroupId, reason: Arc<Reason>) {
+        self.evicting.retain(|_, root| *root != id);
         self.conclude(id);
         self.explain(Unit::Group(id), Some(reason));
-        self.back_off(Unit::Group(id), backoff);
+        self.back_off(Unit::Group(id), Backoff::AFTER_ROLLBACK);
     }
 
     fn conclude(&mut self, id: GroupId) {
@@ -269,31 +287,20 @@ impl Dispatcher {
         }
     }
 
-    pub(super) fn dry_run_call(&mut self, pod: PodId) -> Option<Call> {
-        self.rehearsal_of(pod).and_then(|_| self.binding(pod, true))
+    fn is_rehearsing(&mut self, pod: PodId) -> bool {
+        let attempt = self.attempt_of(pod).and_then(|id| self.attempt(id));
+        attempt.is_some_and(|it| matches!(it.stage, Stage::Rehearsing) && it.outstanding.contains(&pod))
     }
 
-    fn rehearsal_of(&mut self, pod: PodId) -> Option<GroupId> {
-        let id = self.claim_of(pod)?.attempt?;
-        self.attempt(id)
-            .is_some_and(|it| matches!(it.stage, Stage::Rehearsing) && it.outstanding.contains(&pod))
-            .then_some(id)
+    pub(super) fn dry_run_call(&mut self, pod: PodId) -> Option<Call> {
+        self.is_rehearsing(pod).then(|| self.binding(pod, true)).flatten()
     }
 
     pub(super) fn dry_ran(&mut self, pod: PodId, result: Written) {
-        let Some(id) = self.rehearsal_of(pod) else { return };
         match result {
+            _ if !self.is_rehearsing(pod) => {}
             Written::Done => self.settle_member(pod),
-            Written::Stale => self.remove_pod(pod),
-            Written::Unknown => self.note_progress(id),
-            Written::Failed { error, .. } => {
-                self.bind_failure(pod, error).into_iter().for_each(|reason| self.note_failure(id, reason))
-            }
-            Written::Refused(error) => {
-                let reason = self.bind_failure(pod, error);
-                self.drop_claim(pod);
-                reason.into_iter().for_each(|reason| self.note_refusal(id, reason));
-            }
+            failure => self.bind_failed(pod, failure),
         }
     }
 
@@ -306,18 +313,22 @@ impl Dispatcher {
     pub(super) fn stored(&mut self, id: GroupId, result: Written) {
         match result {
             Written::Done => {
-                self.enter(id, Stage::Binding, &[]);
+                self.enter(id, Stage::Binding, &[], Job::Bind);
                 self.note_progress(id);
             }
             Written::Stale | Written::Unknown => self.note_progress(id),
             Written::Failed { error, .. } => self.note_failure(id, Arc::new(Reason::PlacementFailed(error))),
-            Written::Refused(error) => self.stop(id, Arc::new(Reason::PlacementFailed(error))),
+            Written::Refused(error) => self.give_up(id, Arc::new(Reason::PlacementFailed(error))),
         }
     }
 
     pub(super) fn evict_call(&mut self, id: PodId) -> Option<Call> {
-        let pod = self.pods.get(&id)?;
-        let Stage::Evicting(reason) = &self.groups.get(&pod.group()?)?.attempt.as_ref()?.stage else { return None };
-        Some(Call::Evict { pod: pod.subject(), message: format!("its gang could not be bound whole: {reason}") })
+        let Stage::Evicting(reason) = &self.groups.get(self.evicting.get(&id)?)?.attempt.as_ref()?.stage else {
+            return None;
+        };
+        Some(Call::Evict {
+            pod: self.pods.get(&id)?.subject(),
+            message: format!("its gang could not be bound whole: {reason}"),
+        })
     }
 }

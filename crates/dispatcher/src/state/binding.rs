@@ -2,24 +2,32 @@
 
 use std::cmp::Reverse;
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
-use muster_engine::{NodeId, Pod, PodId, Text};
+use muster_engine::{Choice, NodeId, Pod, PodId, Text};
 
+use super::volumes::Readiness;
 use super::writes::Turn;
 use super::{Backoff, Call, Dispatcher, GroupId, Job, Unit, Written};
 use crate::reason::Reason;
 
+/// kube-scheduler waits as long.
+const VOLUME_PATIENCE: Duration = Duration::from_secs(600);
+
 /// A node's room, held for a pod.
-pub(super) struct Claim {
+pub(super) struct Seat {
     pub node: Text,
     pub progress: Progress,
-    /// The gang whose attempt it is part of.
+    /// The root of the tree whose attempt it is part of.
     pub attempt: Option<GroupId>,
+    turn: Turn,
 }
 
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Progress {
-    /// It must not be bound yet.
+    /// It waits for its volumes, until then at the latest.
+    Provisioning(Instant),
+    /// It waits for the rest of its gang.
     Reserved,
     /// It is to be bound, and is known not to be.
     Cleared,
@@ -28,71 +36,107 @@ pub(super) enum Progress {
     Bound,
 }
 
-impl Claim {
+impl Seat {
     /// Whether the pod is certainly not on the node.
     pub(super) fn is_revocable(&self) -> bool {
-        matches!(self.progress, Progress::Reserved | Progress::Cleared)
+        !matches!(self.progress, Progress::Sent | Progress::Bound)
     }
 }
 
 impl Dispatcher {
-    /// Holds the room for checked placements, of which `minimum` stand or fall together.
-    pub(super) fn commit(&mut self, unit: Unit, placements: &[(Pod, NodeId)], minimum: u32) {
+    /// Holds the room for checked placements, and sets about binding them. Those of a `gang` stand or fall together.
+    pub(super) fn commit(&mut self, unit: Unit, placements: &[(Pod, NodeId)], choices: Vec<Choice>, gang: bool) {
         self.queue.remove(unit);
         self.explain(unit, None);
-        let (priority, gang) = match unit {
+        let (priority, attempt) = match unit {
             Unit::Pod(id) => (self.pods[&id].view.priority, None),
-            // One bind is all or nothing by itself.
             Unit::Group(id) => {
-                (self.groups[&id].priority(), (minimum > 1 || self.groups[&id].attempt.is_some()).then_some(id))
+                (self.priority(&self.tree(id)), (gang || self.groups[&id].attempt.is_some()).then_some(id))
             }
         };
         let turn = Turn { priority: Reverse(priority), serial: self.next_serial() };
+        choices.into_iter().for_each(|choice| self.assume(choice, turn));
         for (pod, node) in placements {
-            let name = self.ledger.cluster().node(*node).map(|node| node.name.clone()).unwrap_or_default();
-            self.claim(pod.id, name, gang);
+            self.seat(pod.id, self.ledger.node_name(*node), attempt, turn);
         }
-        let pods = placements.iter().map(|(pod, _)| pod.id);
-        match gang {
-            Some(id) => self.begin_attempt(id, pods.collect(), turn),
-            None => pods.for_each(|pod| self.clear_to_bind(pod, turn)),
+        if let Some(id) = attempt {
+            self.begin_attempt(id, placements.iter().map(|(pod, _)| pod.id).collect(), turn);
         }
+        // The next proposal must not find these claims still open.
+        self.review_claims();
     }
 
-    pub(super) fn claim(&mut self, id: PodId, node: Text, attempt: Option<GroupId>) {
+    /// The pod goes on from here when it is next reviewed.
+    pub(super) fn seat(&mut self, id: PodId, node: Text, attempt: Option<GroupId>, turn: Turn) {
         let Some(pod) = self.pods.get_mut(&id) else { return };
-        (pod.claim, pod.reason) = (Some(Claim { node, progress: Progress::Reserved, attempt }), None);
-        self.account(id, false);
+        let progress = Progress::Provisioning(self.now + VOLUME_PATIENCE);
+        (pod.seat, pod.reason) = (Some(Seat { node, progress, attempt, turn }), None);
+        if pod.view.claims.is_empty() { self.account(id, false) } else { self.reshape(id, false) }
     }
 
-    pub(super) fn clear_to_bind(&mut self, id: PodId, turn: Turn) {
+    /// Moves a seated pod on if its volumes are ready, and off its node if they will not be. Otherwise it returns
+    /// the time at which to give up on them.
+    pub(super) fn await_volumes(&mut self, id: PodId) -> Option<Instant> {
+        let pod = self.pods.get(&id)?;
+        let seat = pod.seat.as_ref().filter(|seat| seat.is_revocable())?;
+        match (&pod.volumes, seat.progress) {
+            (Readiness::Blocked(reason), _) => self.turn_away(id, Arc::clone(reason)),
+            (Readiness::Open(_), Progress::Provisioning(deadline)) if self.now < deadline => return Some(deadline),
+            (Readiness::Open(claim), _) => {
+                self.turn_away(id, Arc::new(Reason::Claim(claim.clone(), "was not bound in time".into())))
+            }
+            (Readiness::Ready, Progress::Provisioning(_)) if seat.attempt.is_none() => self.clear_to_bind(id),
+            (Readiness::Ready, Progress::Provisioning(_)) => {
+                self.set_progress(id, Progress::Reserved);
+                self.settle_member(id);
+            }
+            (Readiness::Ready, _) => {}
+        }
+        None
+    }
+
+    pub(super) fn clear_to_bind(&mut self, id: PodId) {
         self.set_progress(id, Progress::Cleared);
-        self.writes.urgent(Job::Bind(id), turn, self.now);
-    }
-
-    pub(super) fn drop_claim(&mut self, id: PodId) {
-        self.settle_member(id);
-        if self.pods.get_mut(&id).and_then(|pod| pod.claim.take()).is_some() {
-            self.account(id, false);
+        if let Some(turn) = self.seat_of(id).map(|seat| seat.turn) {
+            self.writes.urgent(Job::Bind(id), turn, self.now);
         }
     }
 
-    pub(super) fn claim_of(&self, id: PodId) -> Option<&Claim> {
-        self.pods.get(&id)?.claim.as_ref()
+    pub(super) fn unseat(&mut self, id: PodId) {
+        self.settle_member(id);
+        let Some(pod) = self.pods.get_mut(&id).filter(|pod| pod.seat.is_some()) else { return };
+        pod.seat = None;
+        self.volumes.note_unseated(&pod.view.claims);
+        self.reshape(id, false);
+    }
+
+    /// Takes a pod off a node that it cannot be bound to, and keeps its unit out of the queue for a while.
+    pub(super) fn turn_away(&mut self, id: PodId, reason: Arc<Reason>) {
+        let attempt = self.seat_of(id).and_then(|seat| seat.attempt);
+        self.unseat(id);
+        let unit =
+            self.pods.get(&id).and_then(|pod| pod.group()).map_or(Unit::Pod(id), |group| Unit::Group(self.top(group)));
+        self.explain(unit, Some(Arc::clone(&reason)));
+        self.back_off(unit, Backoff::AFTER_REFUSAL);
+        attempt.into_iter().for_each(|root| self.doom(root, Arc::clone(&reason)));
+    }
+
+    pub(super) fn seat_of(&self, id: PodId) -> Option<&Seat> {
+        self.pods.get(&id)?.seat.as_ref()
     }
 
     fn set_progress(&mut self, id: PodId, progress: Progress) {
-        if let Some(claim) = self.pods.get_mut(&id).and_then(|pod| pod.claim.as_mut()) {
-            claim.progress = progress;
+        if let Some(seat) = self.pods.get_mut(&id).and_then(|pod| pod.seat.as_mut()) {
+            seat.progress = progress;
         }
     }
 
     pub(super) fn bind_call(&mut self, id: PodId) -> Option<Call> {
-        match self.claim_of(id)?.progress {
-            Progress::Reserved | Progress::Bound => return None,
+        match self.seat_of(id)?.progress {
+            Progress::Provisioning(_) | Progress::Reserved | Progress::Bound => return None,
             // While it waited its turn, the node was cordoned or another scheduler took the room.
-            Progress::Cleared if !self.ledger.still_holds(id) => {
-                self.drop_claim(id);
+            Progress::Cleared if !self.ledger.cluster().still_holds(id) => {
+                self.unseat(id);
                 return None;
             }
             Progress::Cleared | Progress::Sent => self.set_progress(id, Progress::Sent),
@@ -101,46 +145,44 @@ impl Dispatcher {
     }
 
     pub(super) fn binding(&self, id: PodId, dry_run: bool) -> Option<Call> {
-        Some(Call::Bind { pod: self.pods.get(&id)?.subject(), node: self.claim_of(id)?.node.clone(), dry_run })
-    }
-
-    pub(super) fn bind_failure(&self, id: PodId, error: String) -> Option<Arc<Reason>> {
-        Some(Arc::new(Reason::BindFailed {
-            pod: self.pods.get(&id)?.key.name.clone(),
-            node: self.claim_of(id)?.node.clone(),
-            error,
-        }))
+        Some(Call::Bind { pod: self.pods.get(&id)?.subject(), node: self.seat_of(id)?.node.clone(), dry_run })
     }
 
     pub(super) fn bound(&mut self, id: PodId, result: Written) {
-        let Some(&Claim { attempt, progress: Progress::Sent, .. }) = self.claim_of(id) else { return };
+        if !self.seat_of(id).is_some_and(|seat| seat.progress == Progress::Sent) {
+            return;
+        }
         match result {
             Written::Done => {
                 self.set_progress(id, Progress::Bound);
                 self.settle_member(id);
-                self.account(id, false);
+                return self.account(id, false);
             }
+            Written::Failed { .. } => self.set_progress(id, Progress::Cleared),
+            Written::Stale | Written::Refused(_) | Written::Unknown => {}
+        }
+        self.bind_failed(id, result);
+    }
+
+    /// Deals with a bind, or its dry run, that is not known to have worked.
+    pub(super) fn bind_failed(&mut self, id: PodId, result: Written) {
+        let Some((pod, seat)) = self.pods.get(&id).zip(self.seat_of(id)) else { return };
+        let attempt = seat.attempt;
+        let reason = |error| Arc::new(Reason::BindFailed { pod: pod.key.name.clone(), node: seat.node.clone(), error });
+        match result {
             // Left in the queue, it would be placed again and again until the watch caught up.
             Written::Stale => self.remove_pod(id),
-            Written::Unknown => attempt.into_iter().for_each(|group| self.note_progress(group)),
+            Written::Done | Written::Unknown => attempt.into_iter().for_each(|root| self.note_progress(root)),
             Written::Failed { error, .. } => {
-                self.set_progress(id, Progress::Cleared);
-                let reason = self.bind_failure(id, error);
-                self.explain(Unit::Pod(id), reason.clone());
-                attempt.zip(reason).into_iter().for_each(|(group, reason)| self.note_failure(group, reason));
+                let reason = reason(error);
+                self.explain(Unit::Pod(id), Some(Arc::clone(&reason)));
+                attempt.into_iter().for_each(|root| self.note_failure(root, Arc::clone(&reason)));
             }
-            Written::Refused(error) => {
-                let reason = self.bind_failure(id, error);
-                self.drop_claim(id);
-                let unit = self.pods[&id].group().map_or(Unit::Pod(id), Unit::Group);
-                self.explain(unit, reason.clone());
-                self.back_off(unit, Backoff::AFTER_REFUSAL);
-                attempt.zip(reason).into_iter().for_each(|(group, reason)| self.note_refusal(group, reason));
-            }
+            Written::Refused(error) => self.turn_away(id, reason(error)),
         }
     }
 
-    pub(super) fn back_off(&mut self, unit: Unit, limits: (std::time::Duration, std::time::Duration)) {
+    pub(super) fn back_off(&mut self, unit: Unit, limits: (Duration, Duration)) {
         let backoff = match unit {
             Unit::Pod(id) => self.pods.get_mut(&id).map(|pod| &mut pod.backoff),
             Unit::Group(id) => self.groups.get_mut(&id).map(|group| &mut group.backoff),

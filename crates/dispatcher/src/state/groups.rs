@@ -1,32 +1,47 @@
-//! Groups: whether one can be tried, and with what.
+//! Single groups: what each is, who is in it, and whether it has its minimum.
 
-use std::cmp::Reverse;
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
+use muster_api::scheduling::DEEPEST_TREE;
 use muster_client::Key;
-use muster_engine::{self as engine, PodId};
+use muster_engine::PodId;
 
 use super::attempt::Attempt;
-use super::queue::Rank;
 use super::roster::{Membership, Role, Roster};
 use super::{Backoff, Dispatcher, GroupId, Unit};
 use crate::reason::Reason;
-use crate::view::GroupView;
+use crate::view::{GroupApi, GroupKind, GroupView};
 
-/// A name that a PodGroup has or that a pod refers to.
+/// A name that a group has, or that a pod or a child refers to.
 #[derive(Default)]
 pub(super) struct Group {
+    pub kind: GroupKind,
     pub key: Key,
-    /// Usually one or none. Two API servers may each have a PodGroup of this name, and then the first seen counts.
+    /// Usually one or none. Two API servers may each have a group of this name, and then the first seen counts.
     views: Vec<GroupView>,
+    pub parent: Option<GroupId>,
+    pub children: BTreeSet<GroupId>,
     pub roster: Roster,
     /// The members that have succeeded since the gang last had none running. They count toward its minimum.
     pub succeeded: u32,
-    /// Whether this PodGroup has been seen whole, however briefly.
+    /// Whether it has been seen with its minimum bound, however briefly.
     pub started: bool,
-    pub attempt: Option<Attempt>,
+    /// Why it waits: for a reason of its own, or else for its parent's.
     pub reason: Option<Arc<Reason>>,
+
+    /// On a root, the outcome of the tree's last try.
+    pub verdict: Option<Arc<Reason>>,
+    pub attempt: Option<Attempt>,
     pub backoff: Backoff,
+}
+
+/// Which members count as placed.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Count {
+    Bound,
+    /// Also those that are about to be bound.
+    Seated,
 }
 
 impl Group {
@@ -35,43 +50,34 @@ impl Group {
     }
 
     pub(super) fn minimum(&self) -> u32 {
-        self.view().and_then(|view| view.min_count).unwrap_or(1)
+        self.view().map_or(1, |view| view.minimum)
     }
 
-    /// Whether enough members are bound.
-    pub(super) fn is_whole(&self) -> bool {
-        self.roster.bound > 0 && self.roster.bound as u32 + self.succeeded >= self.minimum()
-    }
-
-    /// How many more members must be given nodes.
-    pub(super) fn shortage(&self) -> u32 {
-        let placed = self.roster.placed();
-        self.minimum().saturating_sub(if placed > 0 { placed + self.succeeded } else { 0 })
-    }
-
-    /// No group ranks above its pods.
-    pub(super) fn priority(&self) -> i32 {
-        let own = self.view().and_then(|view| view.priority);
-        own.into_iter().chain(self.roster.priorities.iter().next()).min().unwrap_or_default()
+    /// Whether a gang has run to its end. It goes on counting toward its parent's minimum.
+    pub(super) fn has_finished(&self) -> bool {
+        self.parent.is_some() && self.succeeded >= self.minimum() && self.roster.placed() + self.roster.unplaced() == 0
     }
 }
 
 impl Dispatcher {
-    pub(super) fn ensure_group(&mut self, key: Key) -> GroupId {
-        self.group_ids.get(&key).copied().unwrap_or_else(|| {
+    pub(super) fn ensure_group(&mut self, kind: GroupKind, key: Key) -> GroupId {
+        let name = (kind, key);
+        self.group_ids.get(&name).copied().unwrap_or_else(|| {
             let id = GroupId(self.next_serial());
-            self.group_ids.insert(key.clone(), id);
-            self.groups.insert(id, Group { key, ..Group::default() });
+            self.groups.insert(id, Group { kind, key: name.1.clone(), ..Group::default() });
+            self.group_ids.insert(name, id);
             id
         })
     }
 
-    pub(super) fn observe_group(&mut self, api_version: &'static str, key: Key, view: Option<GroupView>) {
-        let (id, starting) = (self.ensure_group(key), !self.is_ready());
+    pub(super) fn observe_group(&mut self, api: GroupApi, key: Key, view: Option<GroupView>) {
+        let (id, starting) = (self.ensure_group(api.kind, key.clone()), !self.is_ready());
         let Some(group) = self.groups.get_mut(&id) else { return };
-        let identity = |group: &Group| group.view().map(|view| (view.uid.clone(), view.generation));
-        let before = identity(group);
-        match (group.views.iter().position(|known| known.api_version == api_version), view) {
+        let gist = |group: &Group| {
+            group.view().map(|it| (it.uid.clone(), it.generation, it.preferred.clone(), it.obstacle.clone()))
+        };
+        let before = gist(group);
+        match (group.views.iter().position(|known| known.api == api), view) {
             (Some(index), Some(view)) => group.views[index] = view,
             (Some(index), None) => _ = group.views.remove(index),
             (None, view) => group.views.extend(view),
@@ -79,12 +85,25 @@ impl Dispatcher {
         if starting {
             group.succeeded = group.succeeded.max(group.view().map_or(0, |view| view.succeeded));
         }
-        let after = identity(group);
-        group.started &= after.as_ref().map(|(uid, _)| uid) == before.as_ref().map(|(uid, _)| uid);
+        let after = gist(group);
+        group.started &= after.as_ref().map(|gist| &gist.0) == before.as_ref().map(|gist| &gist.0);
+        self.dirty.insert(Unit::Group(id));
         if after != before {
+            let parent = group.view().and_then(|view| view.parent.clone());
+            let parent = parent.map(|name| self.ensure_group(GroupKind::Composite, Key { name, ..key }));
+            // Both the tree that it leaves and the one that it joins.
+            self.disturb(Unit::Group(self.top(id)));
+            self.set_parent(id, parent);
             self.disturb(Unit::Group(id));
         }
-        self.dirty.insert(Unit::Group(id));
+    }
+
+    fn set_parent(&mut self, id: GroupId, parent: Option<GroupId>) {
+        if let Some(old) = self.groups.get_mut(&id).and_then(|group| std::mem::replace(&mut group.parent, parent)) {
+            self.groups.entry(old).and_modify(|old| _ = old.children.remove(&id));
+            self.dirty.insert(Unit::Group(old));
+        }
+        parent.and_then(|parent| self.groups.get_mut(&parent)).map(|parent| parent.children.insert(id));
     }
 
     /// Moves a pod from one part in a group to another.
@@ -108,77 +127,38 @@ impl Dispatcher {
                 _ => {}
             }
             // A bind that comes through as planned changes nothing for the members that wait.
-            if !matches!(roles, [Some(Role::Assumed(planned)), Some(Role::Bound(node))] if planned == node) {
-                self.queue.disturb(Unit::Group(id));
+            if matches!(roles, [Some(Role::Assumed(planned)), Some(Role::Bound(node))] if planned == node) {
+                self.dirty.insert(Unit::Group(id));
+            } else {
+                self.disturb(Unit::Group(id));
             }
-            self.dirty.insert(Unit::Group(id));
         }
     }
 
-    /// How many waiting members must fit at once. `Err(None)` means that there is nothing to try or to say.
-    fn demand(&self, group: &Group) -> Result<u32, Option<Arc<Reason>>> {
-        let roster = &group.roster;
-        let unplaced = (roster.waiting.len() + roster.held.len()) as u32;
-        if unplaced == 0
-            || group.attempt.as_ref().is_some_and(Attempt::is_busy)
-            || group.backoff.pending(self.now).is_some()
-        {
-            return Err(None);
-        }
-        let wait = |reason| Err(Some(Arc::new(reason)));
-        let Some(view) = group.view() else { return wait(Reason::GroupMissing(group.key.name.clone())) };
-        let needed = group.shortage().max(1);
-        if view.obstacle.is_some() {
-            Err(view.obstacle.clone())
-        } else if roster.foreign > 0 {
-            wait(Reason::MixedSchedulers)
-        } else if unplaced < needed {
-            wait(Reason::TooFewPods { have: group.minimum() - needed + unplaced, need: group.minimum() })
-        } else if roster.waiting.len() < needed as usize {
-            let held = roster.held.first().map(|id| &self.pods[id]);
-            Err(held.and_then(|pod| Some(Arc::new(Reason::Member(pod.key.name.clone(), pod.view.obstacle.clone()?)))))
-        } else {
-            Ok(needed)
-        }
+    /// How many more pods, or children, a group needs.
+    pub(super) fn shortage(&self, id: GroupId, count: Count) -> u32 {
+        self.shortage_within(id, count, DEEPEST_TREE)
     }
 
-    pub(super) fn group_request(&self, id: GroupId) -> Option<engine::Group> {
-        let group = self.groups.get(&id)?;
-        let (minimum, topology) = (self.demand(group).ok()?, group.view()?.topology.clone());
-        Some(engine::Group {
-            pods: group.roster.waiting.iter().map(|pod| self.pods[pod].engine).collect(),
-            anchors: group.roster.nodes.iter().filter(|_| topology.is_some()).collect(),
-            minimum,
-            topology,
+    fn shortage_within(&self, id: GroupId, count: Count, levels: usize) -> u32 {
+        let group = &self.groups[&id];
+        let placed = if count == Count::Bound { group.roster.bound as u32 } else { group.roster.placed() };
+        let has_enough = |child: &&GroupId| levels > 1 && self.shortage_within(**child, count, levels - 1) == 0;
+        group.minimum().saturating_sub(match group.kind {
+            GroupKind::Composite => group.children.iter().filter(has_enough).count() as u32,
+            GroupKind::Pods if placed > 0 || group.has_finished() => placed + group.succeeded,
+            GroupKind::Pods => 0,
         })
     }
 
-    pub(super) fn review_group(&mut self, id: GroupId) {
-        let unit = Unit::Group(id);
-        self.advance_attempt(id);
-        let Some(group) = self.groups.get_mut(&id) else { return self.queue.remove(unit) };
-        if group.roster.placed() == 0 {
-            group.succeeded = 0;
-        }
-        let group = &self.groups[&id];
-        if let Some(until) = group.backoff.pending(self.now) {
-            self.alarms.set(unit, until);
-        }
-        let is_empty = group.view().is_none() && group.roster.pods == 0 && group.attempt.is_none();
-        match self.demand(group) {
-            Ok(_) => {
-                let created = group.view().map_or(0, |view| view.created);
-                self.queue.ensure(Rank { priority: Reverse(group.priority()), created, unit });
-            }
-            Err(reason) => {
-                self.queue.remove(unit);
-                reason.into_iter().for_each(|reason| self.explain(unit, Some(reason)));
+    /// The groups of a tree that have their minimum, under parents that all do.
+    pub(super) fn standing(&self, root: GroupId, count: Count) -> BTreeSet<GroupId> {
+        let (mut standing, mut unseen) = (BTreeSet::new(), vec![root]);
+        while let Some(id) = unseen.pop() {
+            if self.shortage(id, count) == 0 && standing.insert(id) {
+                unseen.extend(&self.groups[&id].children);
             }
         }
-        self.plan_group_reports(id);
-        if is_empty && let Some(group) = self.groups.remove(&id) {
-            self.group_ids.remove(&group.key);
-            self.alarms.cancel(&unit);
-        }
+        standing
     }
 }

@@ -3,8 +3,12 @@
 use std::sync::Arc;
 
 use foldhash::HashMap;
-use muster_engine::{Change, Cluster, Node, NodeId, Pod, PodId, Shape, ShapeId, Text};
+use muster_engine::{
+    Change, Choice, Cluster, Identity, IdentityId, Node, NodeId, Pod, PodId, Quantities, Shape, ShapeId, Supply, Text,
+};
 use slab::Slab;
+
+use super::interner::Interner;
 
 /// A node's id lasts while the node exists or any pod is on it.
 struct Seats {
@@ -17,13 +21,15 @@ pub(super) struct Ledger {
     cluster: Cluster,
     node_ids: HashMap<Text, NodeId>,
     nodes: Slab<Seats>,
-    /// Each shape's id, and the number of pods that have it.
-    shapes: HashMap<Arc<Shape>, (ShapeId, usize)>,
-    shapes_made: u64,
+    attach_limits: HashMap<Text, Quantities>,
+    shapes: Interner<Shape>,
+    identities: Interner<Identity>,
     /// The changes that shards have yet to be given.
     pub journal: Vec<Change>,
     /// The nodes that may take a pod that they would not have before.
     pub relieved: Vec<NodeId>,
+    /// The cluster's clock when parked units were last looked over.
+    pub looked_over_at: u64,
 }
 
 impl Ledger {
@@ -31,13 +37,14 @@ impl Ledger {
         &self.cluster
     }
 
-    pub(super) fn node_id(&self, name: &str) -> Option<NodeId> {
-        self.node_ids.get(name).copied()
+    pub(super) fn node_name(&self, id: NodeId) -> Text {
+        self.nodes[id as usize].name.clone()
     }
 
     pub(super) fn set_node(&mut self, name: &Text, node: Option<Node>) {
         let id = self.ensure_node_id(name);
-        match node {
+        match node.map(|node| Node { attach_limits: self.attach_limits.get(name).cloned().unwrap_or_default(), ..node })
+        {
             // Most updates to a node are heartbeats.
             Some(node) if self.cluster.node(id).is_some_and(|known| **known == node) => {}
             Some(node) => {
@@ -51,27 +58,46 @@ impl Ledger {
         }
     }
 
-    /// Counts one more use of `shape`, and swaps it for the copy that its other users share.
-    pub(super) fn acquire_shape(&mut self, shape: &mut Arc<Shape>) -> ShapeId {
-        let entry = self.shapes.entry(Arc::clone(shape));
-        *shape = Arc::clone(entry.key());
-        let (id, users) = entry.or_insert((ShapeId(self.shapes_made), 0));
-        *users += 1;
-        let (id, is_new) = (*id, *users == 1);
-        if is_new {
-            self.shapes_made += 1;
-            self.apply(Change::PutShape(id, Arc::clone(shape)));
+    pub(super) fn set_attach_limits(&mut self, name: &Text, limits: Quantities) {
+        if limits.is_empty() {
+            self.attach_limits.remove(name)
+        } else {
+            self.attach_limits.insert(name.clone(), limits)
+        };
+        if let Some(node) = self.node_ids.get(name).and_then(|id| self.cluster.node(*id)) {
+            self.set_node(name, Some(Node::clone(node)));
         }
-        id
     }
 
-    pub(super) fn release_shape(&mut self, shape: &Shape) {
-        let Some((id, users)) = self.shapes.get_mut(shape) else { return };
-        *users -= 1;
-        if *users == 0 {
-            let id = *id;
-            self.shapes.remove(shape);
-            self.apply(Change::RemoveShape(id));
+    pub(super) fn set_supply(&mut self, name: &Text, supply: Option<&Supply>) {
+        if self.cluster.supply(name).map(|known| &**known) != supply {
+            self.apply(supply.map_or(Change::RemoveSupply(name.clone()), |it| {
+                Change::PutSupply(name.clone(), Arc::new(it.clone()))
+            }));
+        }
+    }
+
+    /// A pod as the engine knows it, until it is [released](Ledger::release). `shape` and `identity` are swapped
+    /// for the copies that other pods share.
+    pub(super) fn acquire(&mut self, id: PodId, shape: &mut Arc<Shape>, identity: &mut Arc<Identity>) -> Pod {
+        let ((shape_number, new_shape), (identity_number, new_identity)) =
+            (self.shapes.acquire(shape), self.identities.acquire(identity));
+        let pod = Pod { id, shape: ShapeId(shape_number), identity: IdentityId(identity_number) };
+        if new_shape {
+            self.apply(Change::PutShape(pod.shape, Arc::clone(shape)));
+        }
+        if new_identity {
+            self.apply(Change::PutIdentity(pod.identity, Arc::clone(identity)));
+        }
+        pod
+    }
+
+    pub(super) fn release(&mut self, pod: Pod) {
+        if self.shapes.release(pod.shape.0) {
+            self.apply(Change::RemoveShape(pod.shape));
+        }
+        if self.identities.release(pod.identity.0) {
+            self.apply(Change::RemoveIdentity(pod.identity));
         }
     }
 
@@ -96,13 +122,9 @@ impl Ledger {
         node
     }
 
-    /// Whether all of these pods can be added, in this order.
-    pub(super) fn admits_all(&mut self, placements: &[(Pod, NodeId)]) -> bool {
-        self.cluster.admits_all(placements)
-    }
-
-    pub(super) fn still_holds(&self, pod: PodId) -> bool {
-        self.cluster.still_holds(pod)
+    /// See [`Cluster::admit_all`].
+    pub(super) fn admit_all(&mut self, placements: &[(Pod, NodeId)]) -> Option<Vec<Choice>> {
+        self.cluster.admit_all(placements)
     }
 
     fn apply(&mut self, change: Change) {
@@ -111,11 +133,10 @@ impl Ledger {
     }
 
     fn ensure_node_id(&mut self, name: &Text) -> NodeId {
-        self.node_id(name).unwrap_or_else(|| {
-            let id = self.nodes.insert(Seats { name: name.clone(), pods: 0 }) as NodeId;
-            self.node_ids.insert(name.clone(), id);
-            id
-        })
+        *self
+            .node_ids
+            .entry(name.clone())
+            .or_insert_with(|| self.nodes.insert(Seats { name: name.clone(), pods: 0 }) as NodeId)
     }
 
     fn free_node_id(&mut self, id: NodeId) {

@@ -4,39 +4,49 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 use muster_api::placement::PlacementSpec;
-use muster_client::{Change, Key};
-use muster_engine::{Group, Lane, Node, Outcome, PodId, Text};
+use muster_client::Key;
+use muster_engine::{Group, Labels, Lane, Node, Outcome, PodId, Quantities, Supply, Text};
 
 use super::GroupId;
-use crate::view::{Condition, GroupView, PodView};
+use crate::view::{ClaimView, ClassView, Condition, GroupApi, GroupView, PodView, VolumeView};
 
 /// Names one stream from one shard.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(crate) struct ShardId(pub u64);
 
-/// A collection that the dispatcher follows.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) enum Source {
-    Nodes,
-    Pods,
-    /// The PodGroups of this API version.
-    Groups(&'static str),
-    Placements,
-    /// The policies or webhooks of this resource.
-    Admission(&'static str),
+/// An object as it is now. `None` if it is gone.
+#[derive(Debug)]
+pub(crate) enum Seen {
+    Node(Option<Node>),
+    /// Those of the node with this name.
+    AttachLimits(Quantities),
+    Namespace(Option<Labels>),
+    Pod(Option<PodView>),
+    Group(GroupApi, Option<GroupView>),
+    Storage(StorageSeen),
+    /// Only from the first list.
+    Placement(Option<PlacementSpec>),
+    /// Whether this policy or webhook could refuse a binding.
+    Admission(&'static str, bool),
+}
+
+#[derive(Debug)]
+pub(crate) enum StorageSeen {
+    Claim(Option<ClaimView>),
+    Volume(Option<VolumeView>),
+    Class(Option<ClassView>),
+    /// Whether this CSI driver publishes its capacity.
+    Driver(bool),
+    Capacity(Option<Supply>),
 }
 
 #[derive(Debug)]
 pub(crate) enum Event {
-    /// Comes before any change from these sources.
-    Sources(BTreeSet<Source>),
-    Node(Change<Node>),
-    Pod(Change<PodView>),
-    Group(&'static str, Change<GroupView>),
-    /// Only the first list.
-    Placement(Change<PlacementSpec>),
-    /// Whether the object could refuse a binding.
-    Admission(&'static str, Change<bool>),
+    /// The paths of all the collections that are followed. It comes before anything from them.
+    Following(BTreeSet<String>),
+    /// All of the collection at this path has been seen.
+    Listed(String),
+    Seen(Key, Box<Seen>),
     Shard(ShardId, ShardEvent),
     /// Every [`Action::Write`] is answered by exactly one of these.
     Written(Job, Written),
@@ -69,6 +79,8 @@ pub(crate) enum Job {
     Bind(PodId),
     DryRun(PodId),
     Evict(PodId),
+    /// Get this PersistentVolumeClaim its volume.
+    Provide(Key),
     Store(GroupId),
     Forget(Text),
     ReportPod(PodId),
@@ -98,6 +110,16 @@ pub(crate) enum Call {
         pod: Subject,
         message: String,
     },
+    /// Reserve an existing volume for a claim.
+    ClaimVolume {
+        claim: Subject,
+        volume: Subject,
+    },
+    /// Have a claim's volume made for a node.
+    SelectNode {
+        claim: Subject,
+        node: Text,
+    },
     Store(Text, PlacementSpec),
     Forget(Text),
     ReportPod {
@@ -105,7 +127,7 @@ pub(crate) enum Call {
         report: Report,
     },
     Group {
-        api_version: &'static str,
+        api: GroupApi,
         group: Subject,
         edit: GroupEdit,
     },

@@ -5,7 +5,7 @@
 //!
 //! # Guarantees
 //!
-//! - Nothing is decided until every source has been listed.
+//! - Nothing is decided until every collection has been listed.
 //! - A pod holds its room from the moment that a proposal is accepted until it is seen to end, or its bind is known
 //!   not to have happened. No timer releases it.
 //! - No member of a gang is bound before the gang's Placement is stored. See `attempt`.
@@ -13,6 +13,7 @@
 mod attempt;
 mod binding;
 mod groups;
+mod interner;
 mod ledger;
 mod messages;
 mod pods;
@@ -22,18 +23,20 @@ mod reports;
 mod roster;
 mod shards;
 mod timers;
+mod tree;
+mod volumes;
 mod writes;
 
 #[cfg(test)]
-pub(crate) mod tests;
+mod tests;
 
 use std::collections::BTreeSet;
 use std::time::{Duration, Instant};
 
 use foldhash::HashMap;
 use muster_api::placement::PlacementSpec;
-use muster_client::{Change, Key};
-use muster_engine::{PodId, Text};
+use muster_client::Key;
+use muster_engine::{Labels, PodId, Text};
 
 use self::groups::Group;
 use self::ledger::Ledger;
@@ -42,12 +45,14 @@ use self::pods::Pod;
 use self::queue::Queue;
 use self::shards::Shards;
 use self::timers::Timers;
+use self::volumes::Volumes;
 use self::writes::Writes;
+use crate::view::GroupKind;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(crate) struct GroupId(u64);
 
-/// What is queued and decided as one.
+/// What is queued and decided as one. Of a tree of groups only the root is ever queued.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 enum Unit {
     Pod(PodId),
@@ -81,8 +86,8 @@ pub(crate) struct Dispatcher {
     now: Instant,
     /// Numbers pods, groups and commits, in order of arrival.
     serial: u64,
-    /// The sources whose first list is still to come. `None` until it is known which there are.
-    unlisted: Option<BTreeSet<Source>>,
+    /// The collections whose first list is still to come. `None` until it is known which there are.
+    unlisted: Option<BTreeSet<String>>,
     /// What an earlier dispatcher left unfinished. Taken over, and emptied, once everything is listed.
     inherited: Vec<(Text, PlacementSpec)>,
     /// The admission policies and webhooks that could refuse a binding.
@@ -91,8 +96,12 @@ pub(crate) struct Dispatcher {
     ledger: Ledger,
     pod_ids: HashMap<Key, PodId>,
     pods: HashMap<PodId, Pod>,
-    group_ids: HashMap<Key, GroupId>,
+    group_ids: HashMap<(GroupKind, Key), GroupId>,
     groups: HashMap<GroupId, Group>,
+    namespace_labels: HashMap<Text, Labels>,
+    volumes: Volumes,
+    /// The pods that are being rolled back, each with the root of its tree.
+    evicting: HashMap<PodId, GroupId>,
 
     /// Units to look at again, at once and later.
     dirty: BTreeSet<Unit>,
@@ -117,6 +126,9 @@ impl Dispatcher {
             pods: HashMap::default(),
             group_ids: HashMap::default(),
             groups: HashMap::default(),
+            namespace_labels: HashMap::default(),
+            volumes: Volumes::default(),
+            evicting: HashMap::default(),
             dirty: BTreeSet::new(),
             alarms: Timers::default(),
             queue: Queue::default(),
@@ -133,26 +145,9 @@ impl Dispatcher {
     pub(crate) fn handle(&mut self, now: Instant, event: Event) {
         self.now = now;
         match event {
-            Event::Sources(sources) => self.unlisted = Some(sources),
-            Event::Node(change) => {
-                self.observe(Source::Nodes, change, |this, key, node| this.ledger.set_node(&key.name, node))
-            }
-            Event::Pod(change) => self.observe(Source::Pods, change, Self::observe_pod),
-            Event::Group(version, change) => {
-                self.observe(Source::Groups(version), change, |this, key, group| {
-                    this.observe_group(version, key, group)
-                });
-            }
-            Event::Placement(change) => self.observe(Source::Placements, change, |this, key, spec| {
-                this.inherited.extend(spec.map(|spec| (key.name, spec)));
-            }),
-            Event::Admission(kind, change) => self.observe(Source::Admission(kind), change, |this, key, guards| {
-                if guards == Some(true) {
-                    this.bind_guards.insert((kind, key));
-                } else {
-                    this.bind_guards.remove(&(kind, key));
-                }
-            }),
+            Event::Following(paths) => self.unlisted = Some(paths),
+            Event::Listed(path) => _ = self.unlisted.as_mut().map(|unlisted| unlisted.remove(&path)),
+            Event::Seen(key, seen) => self.observe(key, *seen),
             Event::Shard(shard, ShardEvent::Joined) => self.add_shard(shard),
             Event::Shard(shard, ShardEvent::Heartbeat) => self.shards.heard(shard, now),
             Event::Shard(shard, ShardEvent::Decided { sequence, outcomes }) => {
@@ -170,6 +165,7 @@ impl Dispatcher {
             self.drop_shard(shard);
         }
         if self.is_ready() {
+            self.review_claims();
             for (name, spec) in std::mem::take(&mut self.inherited) {
                 self.resume(name, spec);
             }
@@ -191,25 +187,34 @@ impl Dispatcher {
         [self.alarms.next(), self.writes.deadline(self.now), self.shards.deadline(self.now)].into_iter().flatten().min()
     }
 
-    fn observe<T>(&mut self, source: Source, change: Change<T>, record: impl FnOnce(&mut Self, Key, Option<T>)) {
-        match change {
-            Change::Put(key, object) => record(self, key, Some(object)),
-            Change::Delete(key) => record(self, key, None),
-            Change::Listed => drop(self.unlisted.as_mut().and_then(|unlisted| unlisted.take(&source))),
+    fn observe(&mut self, key: Key, seen: Seen) {
+        match seen {
+            Seen::Node(node) => self.ledger.set_node(&key.name, node),
+            Seen::AttachLimits(limits) => self.ledger.set_attach_limits(&key.name, limits),
+            Seen::Namespace(labels) => self.observe_namespace(&key.name, labels),
+            Seen::Pod(pod) => self.observe_pod(key, pod),
+            Seen::Group(api, group) => self.observe_group(api, key, group),
+            Seen::Storage(seen) => self.observe_storage(key, seen),
+            Seen::Placement(spec) => self.inherited.extend(spec.map(|spec| (key.name, spec))),
+            Seen::Admission(resource, true) => _ = self.bind_guards.insert((resource, key)),
+            Seen::Admission(resource, false) => _ = self.bind_guards.remove(&(resource, key)),
         }
     }
 
     /// Notes a change that could alter a unit's outcome, so that an earlier refusal no longer stands.
     fn disturb(&mut self, unit: Unit) {
-        self.queue.disturb(unit);
+        let queued = if let Unit::Group(id) = unit { Unit::Group(self.top(id)) } else { unit };
+        self.queue.disturb(queued);
         self.dirty.insert(unit);
     }
 
     fn review(&mut self) {
-        while let Some(unit) = self.dirty.pop_first() {
-            match unit {
-                Unit::Pod(id) => self.review_pod(id),
-                Unit::Group(id) => self.review_group(id),
+        loop {
+            self.review_claims();
+            match self.dirty.pop_first() {
+                Some(Unit::Pod(id)) => self.review_pod(id),
+                Some(Unit::Group(id)) => self.review_groups(id),
+                None => return,
             }
         }
     }
@@ -221,6 +226,7 @@ impl Dispatcher {
                 Job::Bind(pod) => self.bind_call(*pod),
                 Job::DryRun(pod) => self.dry_run_call(*pod),
                 Job::Evict(pod) => self.evict_call(*pod),
+                Job::Provide(claim) => self.volumes.call(claim),
                 Job::Store(group) => self.store_call(*group),
                 Job::Forget(name) => Some(Call::Forget(name.clone())),
                 Job::ReportPod(pod) => self.pod_report(*pod),
@@ -245,6 +251,7 @@ impl Dispatcher {
         match job {
             Job::Bind(pod) => self.bound(pod, result),
             Job::DryRun(pod) => self.dry_ran(pod, result),
+            Job::Provide(claim) => self.provided(&claim, result),
             Job::Store(group) => self.stored(group, result),
             Job::Evict(pod) if wait.is_none() => self.settle_member(pod),
             _ => {}

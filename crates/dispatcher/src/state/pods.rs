@@ -5,22 +5,24 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use muster_client::Key;
-use muster_engine::{self as engine, NodeId, PodId, Text};
+use muster_engine::{self as engine, Labels, NodeId, PodId, Text};
 
-use super::binding::{Claim, Progress};
+use super::binding::{Progress, Seat};
 use super::queue::Rank;
 use super::roster::{Membership, Role};
+use super::volumes::{Readiness, Stage};
 use super::{Backoff, Dispatcher, GroupId, Subject, Unit};
 use crate::reason::Reason;
-use crate::view::{Phase, PodView};
+use crate::view::{GroupKind, Phase, PodView};
 
 pub(super) struct Pod {
     pub key: Key,
     pub view: PodView,
     /// The pod as the engine knows it.
     pub engine: engine::Pod,
+    pub volumes: Readiness,
     /// The node that has been chosen for it, until it is seen there.
-    pub claim: Option<Claim>,
+    pub seat: Option<Seat>,
     /// How it is counted in its group's roster.
     membership: Option<(GroupId, Membership)>,
     /// Why it waits, if that is its own affair and not its group's.
@@ -38,15 +40,24 @@ impl Pod {
         self.membership.map(|(group, _)| group)
     }
 
+    pub(super) fn is_terminating(&self) -> bool {
+        self.view.identity.terminating
+    }
+
     /// Whether it is Muster's to find a node for.
     pub(super) fn is_unplaced(&self) -> bool {
-        self.view.ours && self.view.phase == Phase::Pending && !self.view.terminating && self.claim.is_none()
+        self.view.ours && self.view.phase == Phase::Pending && !self.is_terminating() && self.seat.is_none()
+    }
+
+    /// What stops it from being scheduled, however much room there is.
+    pub(super) fn obstacle(&self) -> Option<&Arc<Reason>> {
+        self.view.obstacle.as_ref().or(if let Readiness::Blocked(reason) = &self.volumes { Some(reason) } else { None })
     }
 
     /// The node that it is known to be bound to.
     pub(super) fn bound_to(&self) -> Option<&Text> {
-        match (&self.view.phase, &self.claim) {
-            (Phase::Bound(node), _) | (_, Some(Claim { node, progress: Progress::Bound, .. })) => Some(node),
+        match (&self.view.phase, &self.seat) {
+            (Phase::Bound(node), _) | (_, Some(Seat { node, progress: Progress::Bound, .. })) => Some(node),
             _ => None,
         }
     }
@@ -54,7 +65,7 @@ impl Pod {
     fn occupies(&self) -> Option<&Text> {
         match &self.view.phase {
             Phase::Bound(node) | Phase::Nominated(node) => Some(node),
-            Phase::Pending => self.claim.as_ref().map(|claim| &claim.node),
+            Phase::Pending => self.seat.as_ref().map(|seat| &seat.node),
             Phase::Succeeded | Phase::Failed => None,
         }
     }
@@ -63,11 +74,11 @@ impl Pod {
         match (&self.view.phase, node) {
             (Phase::Succeeded, _) => Role::Succeeded,
             (Phase::Failed, _) => Role::Failed,
-            _ if self.view.terminating => Role::Leaving,
+            _ if self.is_terminating() => Role::Leaving,
             (_, Some(node)) if self.bound_to().is_some() => Role::Bound(node),
             _ if !self.view.ours => Role::Foreign,
             (_, Some(node)) => Role::Assumed(node),
-            _ if self.view.obstacle.is_some() => Role::Held,
+            _ if self.obstacle().is_some() => Role::Held,
             _ => Role::Waiting,
         }
     }
@@ -80,28 +91,36 @@ impl Dispatcher {
             self.remove_pod(id);
         }
         let Some(mut view) = view else { return };
-        let id = known.unwrap_or_else(|| PodId(self.next_serial()));
-        let engine = engine::Pod { id, shape: self.ledger.acquire_shape(&mut view.shape) };
-        let Some(pod) = self.pods.get_mut(&id) else {
+        let Some((id, pod)) = known.and_then(|id| Some((id, self.pods.get_mut(&id)?))) else {
+            let id = PodId(self.next_serial());
+            self.volumes.note_user(id, &view.claims, true);
+            let stage = Stage::of(&view, None);
+            let (engine, volumes) = self.introduce(id, &mut view, stage);
             self.pod_ids.insert(key.clone(), id);
             let backoff = Backoff::default();
             self.pods.insert(
                 id,
-                Pod { key, view, engine, claim: None, membership: None, reason: None, reported: None, backoff },
+                Pod { key, view, engine, volumes, seat: None, membership: None, reason: None, reported: None, backoff },
             );
             return self.account(id, true);
         };
         let old = std::mem::replace(&mut pod.view, view);
-        let reshaped = std::mem::replace(&mut pod.engine, engine) != engine;
-        let asks_anew =
-            pod.is_unplaced() && (reshaped || old.obstacle != pod.view.obstacle || old.group != pod.view.group);
-        // A claim that was made for another group, or before the pod was deleted, must not be carried out.
-        let void = pod.view.terminating || old.group != pod.view.group;
-        if pod.claim.as_ref().is_some_and(|claim| pod.view.phase != Phase::Pending || (void && claim.is_revocable())) {
-            self.drop_claim(id);
+        let asks_anew = old.obstacle != pod.view.obstacle || old.group != pod.view.group;
+        // A seat that was taken for another group, or before the pod was deleted, must not be used.
+        let void = pod.is_terminating() || old.group != pod.view.group;
+        if pod.seat.as_ref().is_some_and(|seat| pod.view.phase != Phase::Pending || (void && seat.is_revocable())) {
+            self.unseat(id);
         }
-        self.account(id, asks_anew);
-        self.ledger.release_shape(&old.shape);
+        self.reshape(id, asks_anew);
+    }
+
+    pub(super) fn observe_namespace(&mut self, name: &Text, labels: Option<Labels>) {
+        let Some(labels) = labels else { return drop(self.namespace_labels.remove(name)) };
+        if self.namespace_labels.insert(name.clone(), labels.clone()).is_none_or(|old| old != labels) {
+            let inside = self.pod_ids.iter().filter(|(key, _)| key.namespace == *name);
+            let inside: std::collections::BTreeSet<_> = inside.map(|(_, id)| *id).collect();
+            inside.into_iter().for_each(|id| self.reshape(id, false));
+        }
     }
 
     pub(super) fn remove_pod(&mut self, id: PodId) {
@@ -109,43 +128,69 @@ impl Dispatcher {
         let Some(pod) = self.pods.remove(&id) else { return };
         self.pod_ids.remove(&pod.key);
         self.ledger.seat(pod.engine, None);
-        self.ledger.release_shape(&pod.view.shape);
+        self.ledger.release(pod.engine);
         self.enrol(id, pod.membership, None);
         self.disturb(Unit::Pod(id));
+        self.volumes.note_user(id, &pod.view.claims, false);
     }
 
-    /// Brings the ledger and the group's roster in line with a pod's view and claim.
+    /// Makes a pod known to the engine, with what its namespace and its claims add to it.
+    fn introduce(&mut self, id: PodId, view: &mut PodView, stage: Stage) -> (engine::Pod, Readiness) {
+        let labels = self.namespace_labels.get(&view.identity.namespace);
+        if let Some(labels) = labels.filter(|labels| **labels != view.identity.namespace_labels) {
+            Arc::make_mut(&mut view.identity).namespace_labels = labels.clone();
+        }
+        let (mut with_volumes, readiness) = self.volumes.resolve(view, stage);
+        (self.ledger.acquire(id, with_volumes.as_mut().unwrap_or(&mut view.shape), &mut view.identity), readiness)
+    }
+
+    /// Works a pod out afresh, after a change to it, its seat, its namespace or its claims.
+    pub(super) fn reshape(&mut self, id: PodId, asks_anew: bool) {
+        let Some(mut pod) = self.pods.remove(&id) else { return };
+        let stage = Stage::of(&pod.view, pod.seat.as_ref());
+        let (engine, volumes) = self.introduce(id, &mut pod.view, stage);
+        let (old, old_volumes) =
+            (std::mem::replace(&mut pod.engine, engine), std::mem::replace(&mut pod.volumes, volumes));
+        let asks_anew = pod.is_unplaced() && (asks_anew || old != engine || old_volumes != pod.volumes);
+        self.pods.insert(id, pod);
+        self.account(id, asks_anew);
+        self.ledger.release(old);
+    }
+
+    /// Brings the ledger and the group's roster in line with a pod.
     pub(super) fn account(&mut self, id: PodId, asks_anew: bool) {
         let pod = &self.pods[&id];
         let node = self.ledger.seat(pod.engine, pod.occupies());
         let part = Membership { role: pod.role(node), ours: pod.view.ours, priority: pod.view.priority };
         let key = pod.view.group.clone().map(|name| Key { namespace: pod.key.namespace.clone(), name });
-        let new = key.map(|key| (self.ensure_group(key), part));
+        // A pod that was parked and has been placed by someone else must not be asked about again.
+        let leaves_the_queue = !pod.is_unplaced();
+        let new = key.map(|key| (self.ensure_group(GroupKind::Pods, key), part));
         let old = self.pods.get_mut(&id).and_then(|pod| std::mem::replace(&mut pod.membership, new));
         self.enrol(id, old, new);
-        if asks_anew {
-            self.disturb(Unit::Pod(id));
-            new.into_iter().for_each(|(group, _)| self.disturb(Unit::Group(group)));
+        if asks_anew || leaves_the_queue {
+            self.queue.disturb(Unit::Pod(id));
         }
+        new.filter(|_| asks_anew).into_iter().for_each(|(group, _)| self.disturb(Unit::Group(group)));
         self.dirty.insert(Unit::Pod(id));
     }
 
     pub(super) fn lone_request(&self, id: PodId) -> Option<engine::Group> {
         let pod = self.pods.get(&id)?;
-        let free = pod.is_unplaced() && pod.view.group.is_none() && pod.view.obstacle.is_none();
+        let free = pod.is_unplaced() && pod.view.group.is_none() && pod.obstacle().is_none();
         (free && pod.backoff.pending(self.now).is_none()).then(|| engine::Group::lone(pod.engine))
     }
 
     pub(super) fn review_pod(&mut self, id: PodId) {
-        let unit = Unit::Pod(id);
+        let (unit, volume_deadline) = (Unit::Pod(id), self.await_volumes(id));
         if self.lone_request(id).is_some() {
             let view = &self.pods[&id].view;
             self.queue.ensure(Rank { priority: Reverse(view.priority), created: view.created, unit });
         } else {
             self.queue.remove(unit);
             self.alarms.cancel(&unit);
-            if let Some(until) = self.pods.get(&id).and_then(|pod| pod.backoff.pending(self.now)) {
-                self.alarms.set(unit, until);
+            if let Some(at) = volume_deadline.or_else(|| self.pods.get(&id)?.backoff.pending(self.now)) {
+                self.alarms.set(unit, at);
             }
         }
         self.plan_pod_report(id);

@@ -1,11 +1,13 @@
 //! What shards answer: a proposal is checked against the ledger and committed, a refusal parks its unit.
 
-use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
+use foldhash::HashMap;
 use muster_engine::{Group, NodeId, Outcome, Pod, PodId, Refusal};
 
+use super::queue::News;
+use super::shards::Batch;
 use super::{Dispatcher, ShardId, Unit};
 use crate::reason::Reason;
 
@@ -17,7 +19,7 @@ impl Dispatcher {
     pub(super) fn request(&self, unit: Unit) -> Option<Group> {
         match unit {
             Unit::Pod(id) => self.lone_request(id),
-            Unit::Group(id) => self.group_request(id),
+            Unit::Group(id) => self.tree_request(id),
         }
     }
 
@@ -29,49 +31,51 @@ impl Dispatcher {
             return self.drop_shard(shard);
         }
         batch.relieved.extend(&self.ledger.relieved);
-        for (unit, outcome) in batch.units.into_iter().zip(outcomes) {
+        // The rest of the batch was decided as if each proposal had gone through.
+        let mut misled = false;
+        for (unit, outcome) in std::mem::take(&mut batch.units).into_iter().zip(outcomes) {
             let changed = self.queue.take_back(unit);
             self.dirty.insert(unit);
-            let request = self.request(unit);
-            match outcome {
-                Outcome::Placed(proposal) => {
-                    let accepted =
-                        request.and_then(|request| Some((self.check(&request, &proposal)?, request.minimum)));
-                    if accepted.as_ref().is_none_or(|(placements, _)| placements.len() < proposal.len()) {
-                        // The rest of the batch was decided as if this room were taken.
-                        batch.relieved.extend(proposal.iter().map(|(_, node)| node));
-                    }
-                    match accepted {
-                        Some((placements, minimum)) => self.commit(unit, &placements, minimum),
-                        None => self.queue.note_conflict(unit),
-                    }
+            match (outcome, self.request(unit)) {
+                (Outcome::Placed(proposal), Some(request)) => {
+                    misled |= self.accept(unit, &request, &proposal) < proposal.len()
                 }
-                Outcome::Refused(refusal) => {
-                    if let Some(request) = request.filter(|_| !changed) {
-                        self.refuse(unit, &request, refusal, &batch.relieved);
-                    }
+                (Outcome::Placed(_), None) => misled = true,
+                (Outcome::Refused(refusal), Some(request)) if !changed && !misled => {
+                    self.refuse(unit, &request, refusal, &batch)
                 }
+                (Outcome::Refused(_), _) => {}
             }
         }
     }
 
-    /// The part of a proposal whose pods still wait, if that is enough and still fits.
-    fn check(&mut self, request: &Group, proposal: &[(PodId, NodeId)]) -> Option<Vec<(Pod, NodeId)>> {
-        let mut waiting: foldhash::HashMap<PodId, Pod> = request.pods.iter().map(|pod| (pod.id, *pod)).collect();
+    /// Commits the part of a proposal whose pods still wait, if that is enough and still fits. Returns its size.
+    fn accept(&mut self, unit: Unit, request: &Group, proposal: &[(PodId, NodeId)]) -> usize {
+        let mut waiting: HashMap<PodId, Pod> = request.all_pods().into_iter().map(|pod| (pod.id, pod)).collect();
         let placements: Vec<_> = proposal.iter().filter_map(|(id, node)| Some((waiting.remove(id)?, *node))).collect();
-        let nodes = placements.iter().map(|(_, node)| *node).chain(request.anchors.iter().copied());
-        let together = request.topology.as_ref().is_none_or(|key| self.ledger.cluster().is_one_domain(key, nodes));
-        (placements.len() >= request.minimum as usize && together && self.ledger.admits_all(&placements))
-            .then_some(placements)
+        let respected = request
+            .is_respected_by(&placements.iter().map(|(pod, node)| (pod.id, *node)).collect(), self.ledger.cluster());
+        let Some(choices) = respected.then(|| self.ledger.admit_all(&placements)).flatten() else {
+            self.queue.note_conflict(unit);
+            return 0;
+        };
+        // One bind is all or nothing by itself.
+        self.commit(unit, &placements, choices, placements.len() > 1 && binds_together(request));
+        placements.len()
     }
 
-    fn refuse(&mut self, unit: Unit, request: &Group, refusal: Refusal, relieved: &[NodeId]) {
+    fn refuse(&mut self, unit: Unit, request: &Group, refusal: Refusal, batch: &Batch) {
         self.explain(unit, Some(Arc::new(Reason::Refused(refusal))));
-        let kinds: BTreeSet<Pod> = request.pods.iter().map(|pod| pod.kind()).collect();
-        let cluster = self.ledger.cluster();
-        if !kinds.iter().any(|pod| relieved.iter().any(|node| cluster.admits(*pod, *node))) {
-            self.queue.park(unit, kinds.into_iter().collect());
+        let (cluster, mut kinds) = (self.ledger.cluster(), request.all_pods());
+        kinds.sort_by_key(|pod| pod.shape);
+        kinds.dedup_by(|a, b| cluster.are_alike(*a, *b));
+        if !(News { cluster, relieved: &batch.relieved, since: batch.clock }).could_help(unit, &kinds) {
+            self.queue.park(unit, kinds, cluster);
             self.alarms.set(unit, self.now + REFRESH);
         }
     }
+}
+
+fn binds_together(group: &Group) -> bool {
+    group.minimum > 1 || group.children.iter().any(binds_together)
 }

@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 
 use foldhash::HashMap;
-use muster_engine::Pod;
+use muster_engine::{Cluster, NodeId, Pod, ShapeId};
 
 use super::Unit;
 
@@ -17,6 +17,34 @@ pub(super) struct Rank {
     pub priority: Reverse<i32>,
     pub created: i64,
     pub unit: Unit,
+}
+
+/// What has happened in the cluster since some moment.
+#[derive(Clone, Copy)]
+pub(super) struct News<'a> {
+    pub cluster: &'a Cluster,
+    /// The nodes that have gained room.
+    pub relieved: &'a [NodeId],
+    /// The cluster's clock at that moment.
+    pub since: u64,
+}
+
+impl News<'_> {
+    fn has_room(self, shape: ShapeId) -> bool {
+        self.relieved.iter().any(|node| self.cluster.has_room(shape, *node))
+    }
+
+    /// Whether it could help a unit with these kinds of pod.
+    pub(super) fn could_help(self, unit: Unit, kinds: &[Pod]) -> bool {
+        kinds.iter().any(|pod| {
+            self.cluster.stirred_since(*pod, self.since)
+                || match unit {
+                    Unit::Pod(_) => self.relieved.iter().any(|node| self.cluster.admits(*pod, *node)),
+                    // Another member may be the company that this one lacks there.
+                    Unit::Group(_) => self.has_room(pod.shape),
+                }
+        })
+    }
 }
 
 enum State {
@@ -33,7 +61,7 @@ struct Entry {
     kinds: Vec<Pod>,
 }
 
-/// The parked units that have one kind of pod.
+/// The parked units that wait for room for one shape, and for nothing else.
 #[derive(Default)]
 struct Parked {
     pods: BTreeSet<Rank>,
@@ -44,7 +72,9 @@ struct Parked {
 pub(super) struct Queue {
     entries: HashMap<Unit, Entry>,
     ready: BTreeSet<Rank>,
-    parked: BTreeMap<Pod, Parked>,
+    parked: BTreeMap<ShapeId, Parked>,
+    /// The parked units whose fate depends on other pods or on storage too, and so must be asked one by one.
+    entangled: BTreeSet<Unit>,
 }
 
 impl Queue {
@@ -69,13 +99,17 @@ impl Queue {
             && let Some(entry) = self.entries.remove(&unit)
         {
             self.ready.remove(&entry.rank);
-            // Room for this pod may mean room for more of its kind. Waking two for each that leaves reaches them all
+            // Room for this pod may mean room for more of its shape. Waking two for each that leaves reaches them all
             // quickly if so, and wastes two tries if not.
-            for kind in entry.kinds.into_iter().filter(|_| matches!(unit, Unit::Pod(_))) {
-                let next = self.parked.get(&kind).into_iter().flat_map(|parked| &parked.pods).take(2);
-                next.copied().collect::<Vec<_>>().into_iter().for_each(|rank| self.disturb(rank.unit));
+            if let (Unit::Pod(_), [pod]) = (unit, &entry.kinds[..]) {
+                self.wake_next(pod.shape, 2);
             }
         }
+    }
+
+    fn wake_next(&mut self, shape: ShapeId, count: usize) {
+        let next = self.parked.get(&shape).into_iter().flat_map(|parked| &parked.pods).take(count);
+        next.copied().collect::<Vec<_>>().into_iter().for_each(|rank| self.disturb(rank.unit));
     }
 
     /// Voids a unit's last refusal, or the one that is on its way.
@@ -85,12 +119,13 @@ impl Queue {
             State::Ready => {}
             State::Deciding { disturbed } => *disturbed = true,
             State::Parked => {
-                for kind in &entry.kinds {
-                    let Some(parked) = self.parked.get_mut(kind) else { continue };
+                self.entangled.remove(&unit);
+                for shape in entry.kinds.iter().map(|pod| pod.shape) {
+                    let Some(parked) = self.parked.get_mut(&shape) else { continue };
                     parked.pods.remove(&entry.rank);
                     parked.groups.remove(&entry.rank);
                     if parked.pods.is_empty() && parked.groups.is_empty() {
-                        self.parked.remove(kind);
+                        self.parked.remove(&shape);
                     }
                 }
                 entry.state = State::Ready;
@@ -99,11 +134,14 @@ impl Queue {
         }
     }
 
-    /// Wakes, of the units with a kind of pod that `could_fit`, every group and the first lone pod.
-    pub(super) fn wake(&mut self, could_fit: impl Fn(Pod) -> bool) {
-        let helped = self.parked.iter().filter(|(kind, _)| could_fit(**kind));
-        let units = helped.flat_map(|(_, parked)| parked.groups.iter().chain(parked.pods.first()));
-        units.map(|rank| rank.unit).collect::<Vec<_>>().into_iter().for_each(|unit| self.disturb(unit));
+    /// Wakes the units that the news could help. Of the plain lone pods of one shape, that is only the first.
+    pub(super) fn wake(&mut self, news: News<'_>) {
+        let helped =
+            self.parked.iter().take_while(|_| !news.relieved.is_empty()).filter(|(shape, _)| news.has_room(**shape));
+        let plain =
+            helped.flat_map(|(_, parked)| parked.groups.iter().chain(parked.pods.first())).map(|rank| rank.unit);
+        let entangled = self.entangled.iter().copied().filter(|unit| news.could_help(*unit, &self.entries[unit].kinds));
+        plain.chain(entangled).collect::<Vec<_>>().into_iter().for_each(|unit| self.disturb(unit));
     }
 
     /// The first in line, and whether it is due an exclusive turn.
@@ -132,14 +170,21 @@ impl Queue {
         }
     }
 
-    /// Takes a unit out of line until a pod of one of these kinds could fit.
-    pub(super) fn park(&mut self, unit: Unit, kinds: Vec<Pod>) {
+    /// Takes a unit out of line until something could help a pod of one of these kinds.
+    pub(super) fn park(&mut self, unit: Unit, kinds: Vec<Pod>, cluster: &Cluster) {
         let Some(entry) = self.entries.get_mut(&unit) else { return };
         self.ready.remove(&entry.rank);
-        for kind in &kinds {
-            let parked = self.parked.entry(*kind).or_default();
+        let entangled = kinds.iter().any(|pod| cluster.is_entangled(*pod));
+        self.entangled.extend(entangled.then_some(unit));
+        for pod in kinds.iter().filter(|_| !entangled) {
+            let parked = self.parked.entry(pod.shape).or_default();
             if matches!(unit, Unit::Pod(_)) { &mut parked.pods } else { &mut parked.groups }.insert(entry.rank);
         }
-        (entry.state, entry.conflicts, entry.kinds) = (State::Parked, 0, kinds);
+        let earlier = std::mem::replace(&mut entry.kinds, kinds);
+        (entry.state, entry.conflicts) = (State::Parked, 0);
+        // It may have been woken on behalf of its shape, and its refusal now says nothing about the others.
+        if let (true, Unit::Pod(_), [pod]) = (entangled, unit, &earlier[..]) {
+            self.wake_next(pod.shape, 1);
+        }
     }
 }

@@ -9,7 +9,7 @@ use muster_engine::PodId;
 use super::groups::Group;
 use super::{Call, Dispatcher, GroupEdit, GroupId, Job, Report, Subject, Unit};
 use crate::reason::Reason;
-use crate::view::Condition;
+use crate::view::{Condition, GroupKind};
 
 /// Most waits are over sooner, as when a gang's pods are still being created.
 const GRACE: Duration = Duration::from_millis(500);
@@ -23,19 +23,19 @@ fn report(wanted: Condition, current: Option<&Condition>) -> Option<Report> {
 
 impl Group {
     fn due_report(&self) -> Option<GroupEdit> {
-        // True is final, and a group of another scheduler's pods is that scheduler's to report on.
-        let view = self.view().filter(|view| !view.has_started() && (self.roster.ours > 0 || self.started))?;
+        // True is final.
+        let view = self.view().filter(|view| !view.has_started())?;
         let wanted = if self.started {
             Condition { holds: true, reason: "Scheduled".into(), message: String::new(), generation: view.generation }
         } else {
-            self.reason.as_ref()?.condition(view.generation)
+            self.reason.as_ref()?.condition(view.generation, self.kind == GroupKind::Composite)
         };
         report(wanted, view.condition.as_ref()).map(GroupEdit::Report)
     }
 
     /// Succeeded pods are often deleted, and then this is all that is left of them after a restart.
     fn due_memory(&self) -> Option<GroupEdit> {
-        let succeeded = self.succeeded.min(self.minimum() - 1);
+        let succeeded = self.succeeded.min(self.minimum() - u32::from(self.parent.is_none()));
         (self.view()?.succeeded != succeeded && self.roster.foreign == 0).then_some(GroupEdit::Remember(succeeded))
     }
 
@@ -46,7 +46,7 @@ impl Group {
     fn call(&self, edit: GroupEdit) -> Option<Call> {
         let view = self.view()?;
         let group = Subject { key: self.key.clone(), uid: view.uid.clone(), version: view.version.clone() };
-        Some(Call::Group { api_version: view.api_version, group, edit })
+        Some(Call::Group { api: view.api, group, edit })
     }
 }
 
@@ -59,26 +59,23 @@ impl Dispatcher {
                 self.plan_pod_report(id);
             }
             Unit::Group(id) => {
-                let Some(group) = self.groups.get_mut(&id).filter(|group| group.reason != reason) else { return };
-                group.reason = reason;
-                if group.reason.is_some() {
-                    self.writes.report(Job::ReportGroup(id), self.now + GRACE, self.now);
-                }
+                self.groups.entry(id).and_modify(|root| root.verdict = reason);
+                self.dirty.insert(unit);
             }
         }
     }
 
     fn due_pod_report(&self, id: PodId) -> Option<Report> {
         let pod =
-            self.pods.get(&id).filter(|pod| pod.is_unplaced() || (pod.claim.is_some() && pod.bound_to().is_none()))?;
+            self.pods.get(&id).filter(|pod| pod.is_unplaced() || (pod.seat.is_some() && pod.bound_to().is_none()))?;
         let reason = match pod.group() {
-            _ if pod.claim.is_some() => pod.reason.as_ref(),
-            _ if pod.view.obstacle.is_some() => pod.view.obstacle.as_ref(),
+            _ if pod.seat.is_some() => pod.reason.as_ref(),
+            _ if pod.obstacle().is_some() => pod.obstacle(),
             Some(group) => self.groups[&group].reason.as_ref(),
             None => pod.reason.as_ref(),
         };
         // kube-apiserver itself says that a pod is gated.
-        report(reason.filter(|reason| ***reason != Reason::Gated)?.condition(0), pod.view.condition.as_ref())
+        report(reason.filter(|reason| ***reason != Reason::Gated)?.condition(0, false), pod.view.condition.as_ref())
     }
 
     pub(super) fn plan_pod_report(&mut self, id: PodId) {
@@ -95,9 +92,13 @@ impl Dispatcher {
         Some(Call::ReportPod { pod: pod.subject(), report })
     }
 
-    pub(super) fn plan_group_reports(&mut self, id: GroupId) {
+    pub(super) fn report_group(&mut self, id: GroupId, reason: Option<Arc<Reason>>, stands: bool) {
         let Some(group) = self.groups.get_mut(&id) else { return };
-        group.started |= group.is_whole() && group.roster.ours > 0 && group.view().is_some();
+        if reason.is_some() && reason != group.reason && !group.roster.waiting.is_empty() {
+            self.writes.report(Job::ReportGroup(id), self.now + GRACE, self.now);
+        }
+        group.reason = reason;
+        group.started |= stands && group.view().is_some();
         let report_at = if group.started { self.now } else { self.now + GRACE };
         for (job, due, at) in [
             (Job::ReportGroup(id), group.due_report(), report_at),

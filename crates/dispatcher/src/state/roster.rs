@@ -70,6 +70,10 @@ impl Roster {
         *(if ours { &mut self.ours } else { &mut self.foreign }) += sign;
     }
 
+    pub(super) fn unplaced(&self) -> u32 {
+        (self.waiting.len() + self.held.len()) as u32
+    }
+
     pub(super) fn placed(&self) -> u32 {
         (self.assumed + self.bound) as u32
     }

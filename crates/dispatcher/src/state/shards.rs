@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 
 use muster_engine::{Change, Lane, NodeId};
 
+use super::queue::News;
 use super::{Action, Dispatcher, ShardId, ToShard, Unit};
 
 /// A shard that misses this many heartbeats is dropped.
@@ -33,6 +34,8 @@ pub(super) struct Batch {
     pub sequence: u64,
     /// The nodes that have gained room since, which the shard's refusals cannot have allowed for.
     pub relieved: Vec<NodeId>,
+    /// The cluster's clock when it was sent.
+    pub clock: u64,
     priority: Reverse<i32>,
     exclusive: bool,
     /// Whether it has lone pods, and whether it has groups that were given no lane.
@@ -135,9 +138,10 @@ impl Dispatcher {
                 shard.flush(*id, self.epoch, &mut self.actions);
             }
         }
-        if !relieved.is_empty() {
-            let cluster = self.ledger.cluster();
-            self.queue.wake(|pod| relieved.iter().any(|node| cluster.admits(pod, *node)));
+        let clock = self.ledger.cluster().clock();
+        let since = std::mem::replace(&mut self.ledger.looked_over_at, clock);
+        if !relieved.is_empty() || since != clock {
+            self.queue.wake(News { cluster: self.ledger.cluster(), relieved: &relieved, since });
         }
     }
 
@@ -158,7 +162,7 @@ impl Dispatcher {
             {
                 self.queue.hand_out();
                 let request = self.request(rank.unit).unwrap_or_default();
-                pods += request.pods.len();
+                pods += request.all_pods().len();
                 groups += usize::from(matches!(rank.unit, Unit::Group(_)));
                 units.push(rank.unit);
                 requests.push(request);
@@ -176,7 +180,16 @@ impl Dispatcher {
             self.actions.push(Action::Send(id, ToShard::Batch { units: requests, lane }));
             let roams = [units.len() > groups, groups > 0 && lane.is_none()];
             let (sequence, priority, since) = (shard.sent, head.priority, self.now);
-            shard.batch = Some(Batch { units, sequence, relieved: Vec::new(), priority, exclusive, roams, since });
+            shard.batch = Some(Batch {
+                units,
+                sequence,
+                relieved: Vec::new(),
+                clock: self.ledger.cluster().clock(),
+                priority,
+                exclusive,
+                roams,
+                since,
+            });
             shard.last_batch = self.shards.batches;
         }
     }

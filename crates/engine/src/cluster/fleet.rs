@@ -18,6 +18,7 @@ pub(crate) type DomainId = u32;
 pub(crate) struct Topology {
     pub nodes: NodeSet,
     by_value: HashMap<Text, DomainId>,
+    by_node: HashMap<NodeId, DomainId>,
     domains: Slab<Domain>,
 }
 
@@ -29,6 +30,10 @@ pub(crate) struct Domain {
 impl Topology {
     pub(crate) fn domain(&self, id: DomainId) -> &Domain {
         &self.domains[id as usize]
+    }
+
+    pub(crate) fn domain_of(&self, node: NodeId) -> Option<DomainId> {
+        self.by_node.get(&node).copied()
     }
 
     pub(crate) fn has_domain(&self, id: DomainId) -> bool {
@@ -44,12 +49,14 @@ impl Topology {
         let id = *self.by_value.entry(value.clone()).or_insert_with(new);
         self.domains[id as usize].nodes.insert(node);
         self.nodes.insert(node);
+        self.by_node.insert(node, id);
     }
 
     fn remove(&mut self, node: NodeId, value: &Text) {
         let id = self.by_value[value] as usize;
         self.domains[id].nodes.remove(node);
         self.nodes.remove(node);
+        self.by_node.remove(&node);
         if self.domains[id].nodes.is_empty() {
             self.domains.remove(id);
             self.by_value.remove(value);
@@ -62,6 +69,7 @@ pub(crate) struct Fleet {
     nodes: Vec<Option<Arc<Node>>>,
     all: NodeSet,
     cordoned: NodeSet,
+    by_name: HashMap<Text, NodeId>,
     by_key: HashMap<Text, Topology>,
     by_taint: BTreeMap<Taint, NodeSet>,
 }
@@ -94,7 +102,20 @@ impl Fleet {
     }
 
     pub(crate) fn domain_of(&self, node: NodeId, key: &str) -> Option<DomainId> {
-        self.topology(key)?.by_value.get(self.node(node)?.labels.get(key)?).copied()
+        self.topology(key)?.domain_of(node)
+    }
+
+    /// The nodes that have the key, whatever its value.
+    pub(crate) fn keyed(&self, key: &str) -> &NodeSet {
+        self.topology(key).map_or(&NO_NODES, |topology| &topology.nodes)
+    }
+
+    pub(crate) fn nodes_in(&self, key: &str, domain: DomainId) -> &NodeSet {
+        self.topology(key).map_or(&NO_NODES, |topology| &topology.domain(domain).nodes)
+    }
+
+    pub(crate) fn named(&self, name: &str) -> Option<NodeId> {
+        self.by_name.get(name).copied()
     }
 
     pub(super) fn set(&mut self, id: NodeId, node: Option<&Arc<Node>>) {
@@ -106,6 +127,7 @@ impl Fleet {
         }
         let Some(node) = node else { return };
         self.all.insert(id);
+        self.by_name.insert(node.name.clone(), id);
         self.cordoned.extend(node.cordoned.then_some(id));
         for (key, value) in &node.labels {
             self.by_key.entry(key.clone()).or_default().add(id, value);
@@ -117,6 +139,7 @@ impl Fleet {
 
     fn unindex(&mut self, id: NodeId, node: &Node) {
         self.all.remove(id);
+        self.by_name.remove(&node.name);
         self.cordoned.remove(id);
         for (key, value) in &node.labels {
             let Some(topology) = self.by_key.get_mut(key) else { continue };

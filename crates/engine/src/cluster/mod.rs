@@ -1,21 +1,35 @@
 //! The model of a cluster: its nodes, the shapes in use, and which pod is where.
 
+mod census;
 mod fleet;
+mod needs;
+mod peers;
 mod shared;
+mod supplies;
 
 use std::sync::Arc;
 
 use foldhash::HashMap;
 
+pub(crate) use self::census::Counts;
+use self::census::{Census, bump};
 pub(crate) use self::fleet::{DomainId, Fleet};
-use self::shared::{Handle, Shared};
-use crate::resources::{Amounts, Catalog, Room};
-use crate::{Node, NodeId, NodeSet, Pod, PodId, Selection, Shape, ShapeId, Text, rules};
+pub(crate) use self::needs::Needs;
+use self::peers::Member;
+pub(crate) use self::shared::Handle;
+use self::shared::Shared;
+pub use self::supplies::Choice;
+use self::supplies::Supplies;
+use crate::resources::{Amounts, Catalog};
+use crate::{
+    Attachment, Identity, IdentityId, Lock, Node, NodeId, NodeSet, Pod, PodId, Selection, Shape, ShapeId, Supply, Text,
+    rules,
+};
 
 /// One step in the life of a cluster. A replica that applies the same steps is the same.
 ///
-/// A shape is put before any pod uses it, and removed after the last has gone. A pod may occupy a node that has
-/// not been put, or has been removed: separate watches do not keep in step.
+/// A shape or an identity is put once, before any pod uses it, and removed after the last has gone. A pod may
+/// occupy a node that has not been put, or has been removed: separate watches do not keep in step.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[allow(missing_docs, reason = "the names say it")]
 pub enum Change {
@@ -23,22 +37,30 @@ pub enum Change {
     RemoveNode(NodeId),
     PutShape(ShapeId, Arc<Shape>),
     RemoveShape(ShapeId),
+    PutIdentity(IdentityId, Arc<Identity>),
+    RemoveIdentity(IdentityId),
+    PutSupply(Text, Arc<Supply>),
+    RemoveSupply(Text),
     Occupy(Pod, NodeId),
     Vacate(PodId),
 }
 
-/// A shape, made ready for matching against nodes.
-pub(crate) struct Needs {
-    pub shape: Arc<Shape>,
-    pub requests: Amounts,
-    pub room: Room,
-    eligible: Handle,
-}
-
+/// What is on one node.
 #[derive(Default)]
 pub(crate) struct Usage {
     pub allocatable: Amounts,
     pub free: Amounts,
+    pub locks: HashMap<Lock, i32>,
+    pub attachments: HashMap<Attachment, i32>,
+    residents: Vec<Pod>,
+}
+
+/// A pod, with all that rules ask about it looked up once.
+#[derive(Clone, Copy)]
+pub(crate) struct Subject<'a> {
+    pub cluster: &'a Cluster,
+    pub needs: &'a Needs,
+    pub member: &'a Member,
 }
 
 /// What is where.
@@ -46,11 +68,19 @@ pub(crate) struct Usage {
 pub struct Cluster {
     pub(crate) fleet: Fleet,
     pub(crate) catalog: Catalog,
+    pub(crate) census: Census,
+    pub(crate) supplies: Supplies,
+    /// The users of each claim that may have only one.
+    pub(crate) sole_claims: HashMap<Text, i32>,
     usage: Vec<Usage>,
     shapes: HashMap<ShapeId, Needs>,
     /// The nodes that each selection allows, kept current as nodes change.
     eligible: Shared<Selection, NodeSet>,
     pods: HashMap<PodId, (Pod, NodeId)>,
+    /// Counts the changes that can help a pod on nodes other than the one changed.
+    clock: u64,
+    pub(crate) fleet_changed_at: u64,
+    pub(crate) storage_freed_at: u64,
 }
 
 impl Cluster {
@@ -58,36 +88,47 @@ impl Cluster {
     ///
     /// # Panics
     ///
-    /// If a pod's shape has not been put.
+    /// If a pod's shape or identity has not been put.
     pub fn apply(&mut self, change: &Change) {
         match change {
             Change::PutNode(id, node) => self.set_node(*id, Some(node)),
             Change::RemoveNode(id) => self.set_node(*id, None),
-            Change::PutShape(id, shape) => self.put_shape(*id, shape),
-            Change::RemoveShape(id) => self.remove_shape(*id),
-            Change::Occupy(pod, node) => {
-                self.apply(&Change::Vacate(pod.id));
-                self.pods.insert(pod.id, (*pod, *node));
-                self.count(*pod, *node, 1);
+            Change::PutShape(id, shape) => {
+                let needs = self.prepare(shape);
+                self.shapes.insert(*id, needs);
             }
-            Change::Vacate(id) => {
-                if let Some((pod, node)) = self.pods.remove(id) {
-                    self.count(pod, node, -1);
-                }
+            Change::RemoveShape(id) => self.shapes.remove(id).into_iter().for_each(|needs| self.discard(needs)),
+            Change::PutIdentity(id, identity) => self.census.peers.put_identity(*id, identity),
+            Change::RemoveIdentity(id) => self.census.peers.remove_identity(*id),
+            Change::PutSupply(name, supply) => {
+                self.supplies.set(name, Some(supply));
+                self.storage_freed_at = self.tick();
             }
+            Change::RemoveSupply(name) => self.supplies.set(name, None),
+            Change::Occupy(pod, node) => self.seat(pod.id, Some((*pod, *node))),
+            Change::Vacate(id) => self.seat(*id, None),
         }
     }
 
     /// The steps that take an empty cluster to this one.
     pub fn snapshot(&self) -> impl Iterator<Item = Change> {
         let nodes = self.fleet.all().iter().filter_map(|id| Some(Change::PutNode(id, Arc::clone(self.node(id)?))));
+        let supplies = self.supplies.all.iter().map(|(name, it)| Change::PutSupply(name.clone(), Arc::clone(it)));
+        let identities =
+            self.census.peers.members.iter().map(|(id, it)| Change::PutIdentity(*id, Arc::clone(&it.identity)));
         let shapes = self.shapes.iter().map(|(id, needs)| Change::PutShape(*id, Arc::clone(&needs.shape)));
-        nodes.chain(shapes).chain(self.pods.values().map(|(pod, node)| Change::Occupy(*pod, *node)))
+        let pods = self.pods.values().map(|(pod, node)| Change::Occupy(*pod, *node));
+        nodes.chain(supplies).chain(identities).chain(shapes).chain(pods)
     }
 
     /// The node with this id.
     pub fn node(&self, id: NodeId) -> Option<&Arc<Node>> {
         self.fleet.node(id)
+    }
+
+    /// The supply of this name.
+    pub fn supply(&self, name: &str) -> Option<&Arc<Supply>> {
+        self.supplies.all.get(name)
     }
 
     /// Where a pod is.
@@ -97,31 +138,44 @@ impl Cluster {
 
     /// Whether every rule lets one more such pod onto the node.
     pub fn admits(&self, pod: Pod, node: NodeId) -> bool {
-        let needs = self.needs(pod.shape);
-        self.eligible(needs).contains(node) && self.fits(needs, node)
+        let subject = self.subject(pod);
+        subject.eligible().contains(node) && subject.fits(node) && rules::allow(subject, node)
     }
 
-    /// Whether all of these pods could be added, in this order. The cluster is left as it was.
-    pub fn admits_all(&mut self, placements: &[(Pod, NodeId)]) -> bool {
+    /// Whether the node suits this shape and has the resources for it, whatever other pods may have against it.
+    pub fn has_room(&self, shape: ShapeId, node: NodeId) -> bool {
+        let needs = self.needs(shape);
+        self.eligible[needs.eligible].contains(node) && self.usage(node).free.lacking(&needs.requests).next().is_none()
+    }
+
+    /// If all of these pods can be added in this order, the volumes that their open claims would get. The cluster
+    /// is left as it was.
+    pub fn admit_all(&mut self, placements: &[(Pod, NodeId)]) -> Option<Vec<Choice>> {
         let mut added = 0;
         while let Some((pod, node)) = placements.get(added).filter(|(pod, node)| self.admits(*pod, *node)) {
-            self.count(*pod, *node, 1);
+            self.count(*pod, *node, 1, None);
             added += 1;
         }
-        placements[..added].iter().for_each(|(pod, node)| self.count(*pod, *node, -1));
-        added == placements.len()
+        let mut choices: Vec<_> = self.supplies.chosen.values().map(|(choice, _)| choice.clone()).collect();
+        choices.sort_by(|a, b| a.claim.cmp(&b.claim));
+        placements[..added].iter().rev().for_each(|(pod, node)| self.count(*pod, *node, -1, None));
+        (added == placements.len()).then_some(choices)
     }
 
     /// Whether it is all the same to other pods which of these two is on a node.
     pub fn weigh_alike(&self, a: Pod, b: Pod) -> bool {
-        self.needs(a.shape).requests == self.needs(b.shape).requests
+        let weight = |pod: Pod| {
+            let Subject { needs, member, .. } = self.subject(pod);
+            (&needs.requests, &needs.held, &needs.shape.ports, &needs.shape.storage, &member.crowds)
+        };
+        weight(a) == weight(b)
     }
 
-    /// Whether the node that a pod occupies is still there for it, and not overfull.
+    /// Whether the node that a pod occupies still suits it, and is not overfull.
     pub fn still_holds(&self, pod: PodId) -> bool {
         self.position(pod).is_some_and(|(pod, node)| {
-            let needs = self.needs(pod.shape);
-            self.eligible(needs).contains(node) && !self.usage(node).free.is_overdrawn(&needs.requests)
+            let subject = self.subject(pod);
+            subject.eligible().contains(node) && !rules::is_crowded_out(subject, node)
         })
     }
 
@@ -131,25 +185,77 @@ impl Cluster {
         domains.next().is_none_or(|first| first.is_some() && domains.all(|other| other == first))
     }
 
+    /// The time, for [`Cluster::stirred_since`]. It stands still while nothing of that kind happens.
+    pub fn clock(&self) -> u64 {
+        self.clock
+    }
+
+    /// Whether a change on one node could let this pod onto another.
+    pub fn is_entangled(&self, pod: Pod) -> bool {
+        rules::last_stirred(self.subject(pod)).is_some()
+    }
+
+    /// Whether there has been such a change since `time`.
+    pub fn stirred_since(&self, pod: Pod, time: u64) -> bool {
+        rules::last_stirred(self.subject(pod)).is_some_and(|last| last > time)
+    }
+
+    /// Whether one of these pods can stand in for the other.
+    pub fn are_alike(&self, a: Pod, b: Pod) -> bool {
+        a.shape == b.shape
+            && (a.identity == b.identity || self.subject(a).member.crowds == self.subject(b).member.crowds)
+    }
+
     pub(crate) fn needs(&self, shape: ShapeId) -> &Needs {
         &self.shapes[&shape]
     }
 
-    pub(crate) fn eligible(&self, needs: &Needs) -> &NodeSet {
-        &self.eligible[needs.eligible]
+    pub(crate) fn subject(&self, pod: Pod) -> Subject<'_> {
+        Subject { cluster: self, needs: self.needs(pod.shape), member: self.census.member(pod.identity) }
     }
 
     pub(crate) fn usage(&self, node: NodeId) -> &Usage {
         &self.usage[node as usize]
     }
 
-    pub(crate) fn fits(&self, needs: &Needs, node: NodeId) -> bool {
-        self.usage(node).free.lacking(&needs.requests).next().is_none()
+    /// Adds a pod's weight to a node, or takes it off. The search calls this alone, without the time, to try pods out.
+    pub(crate) fn count(&mut self, pod: Pod, node: NodeId, times: i32, now: Option<u64>) {
+        let (needs, usage) = (&self.shapes[&pod.shape], usage_mut(&mut self.usage, node));
+        let Shape { ports, storage, .. } = &*needs.shape;
+        usage.free.add(&needs.requests, (-times).into());
+        ports.iter().chain(&storage.disks).for_each(|lock| _ = bump(&mut usage.locks, lock, times));
+        storage.attachments.iter().for_each(|volume| _ = bump(&mut usage.attachments, volume, times));
+        storage.sole_claims.iter().for_each(|claim| _ = bump(&mut self.sole_claims, claim, times));
+        self.supplies.count(&self.fleet, &storage.open_claims, node, times);
+        self.census.count(&self.fleet, pod.identity, &needs.held, node, times, now);
     }
 
-    /// Adds a pod's weight to a node, or takes it off. The search calls this alone, to try pods out.
-    pub(crate) fn count(&mut self, pod: Pod, node: NodeId, times: i32) {
-        usage_mut(&mut self.usage, node).free.add(&self.shapes[&pod.shape].requests, (-times).into());
+    fn tick(&mut self) -> u64 {
+        self.clock += 1;
+        self.clock
+    }
+
+    fn seat(&mut self, id: PodId, new: Option<(Pod, NodeId)>) {
+        let old = match new {
+            Some(new) => self.pods.insert(id, new),
+            None => self.pods.remove(&id),
+        };
+        let unnoticed = old.zip(new).is_some_and(|(old, new)| old.1 == new.1 && self.weigh_alike(old.0, new.0));
+        for (times, (pod, node)) in [(-1, old), (1, new)].into_iter().filter_map(|(times, seat)| Some((times, seat?))) {
+            let Subject { needs, member, .. } = self.subject(pod);
+            let frees_claim = times < 0 && !needs.shape.storage.sole_claims.is_empty();
+            let is_felt_afar = frees_claim || !member.crowds.is_empty() || !needs.held.is_empty();
+            let now = (is_felt_afar && !unnoticed).then(|| self.tick());
+            self.storage_freed_at = now.filter(|_| frees_claim).unwrap_or(self.storage_freed_at);
+            self.count(pod, node, times, now);
+            self.census
+                .peers
+                .members
+                .entry(pod.identity)
+                .and_modify(|member| _ = bump(&mut member.nodes, &node, times));
+            let residents = &mut self.usage[node as usize].residents;
+            if times > 0 { residents.push(pod) } else { residents.retain(|other| other.id != id) }
+        }
     }
 
     fn set_node(&mut self, id: NodeId, node: Option<&Arc<Node>>) {
@@ -158,31 +264,66 @@ impl Cluster {
         usage.free.add(&usage.allocatable, -1);
         usage.free.add(&allocatable, 1);
         usage.allocatable = allocatable;
+        for (times, node) in [(-1, self.fleet.node(id)), (1, node)] {
+            node.iter()
+                .flat_map(|node| &node.attached)
+                .for_each(|volume| _ = bump(&mut usage.attachments, volume, times));
+        }
+        if self.fleet.node(id).map(|old| (&old.labels, &old.taints)) != node.map(|new| (&new.labels, &new.taints)) {
+            self.fleet_changed_at = self.tick();
+        }
 
+        // The node's pods leave its old domains, and join its new ones.
+        self.count_residents(id, -1);
+        self.census.scope_node(&self.fleet, id, false);
         self.fleet.set(id, node);
+        self.census.scope_node(&self.fleet, id, node.is_some());
+        self.count_residents(id, 1);
+
         for (selection, eligible) in self.eligible.iter_mut() {
             let alone = NodeSet::from_iter(node.map(|_| id));
             if rules::select(&self.fleet, selection, alone).is_empty() {
-                eligible.remove(id);
+                eligible.remove(id)
             } else {
-                eligible.insert(id);
-            }
+                eligible.insert(id)
+            };
         }
     }
 
-    fn put_shape(&mut self, id: ShapeId, shape: &Arc<Shape>) {
-        self.remove_shape(id);
-        let requests = self.catalog.amounts(&shape.requests);
-        let select = || rules::select(&self.fleet, &shape.selection, self.fleet.all().clone());
-        let eligible = self.eligible.acquire(&shape.selection, select);
-        self.shapes
-            .insert(id, Needs { shape: Arc::clone(shape), room: self.catalog.room(&requests), requests, eligible });
+    fn count_residents(&mut self, node: NodeId, times: i32) {
+        for pod in &self.usage[node as usize].residents {
+            self.census.count(&self.fleet, pod.identity, &self.shapes[&pod.shape].held, node, times, None);
+        }
+    }
+}
+
+impl<'a> Subject<'a> {
+    /// The nodes that it could use if they were empty.
+    pub(crate) fn eligible(self) -> &'a NodeSet {
+        &self.cluster.eligible[self.needs.eligible]
     }
 
-    fn remove_shape(&mut self, id: ShapeId) {
-        if let Some(needs) = self.shapes.remove(&id) {
-            self.eligible.release(needs.eligible);
-        }
+    pub(crate) fn fits(self, node: NodeId) -> bool {
+        self.cluster.usage(node).free.lacking(&self.needs.requests).next().is_none()
+    }
+
+    /// A tally's count in the node's domain. `None` if the node is in none.
+    pub(crate) fn near(self, tally: Handle, node: NodeId) -> Option<i32> {
+        self.cluster.census.near(&self.cluster.fleet, tally, node)
+    }
+
+    /// Whether a tally would count it.
+    pub(crate) fn is_in(self, tally: Handle) -> bool {
+        self.cluster.census.counts(tally, self.member)
+    }
+
+    /// The tallies of the pods that forbid it to come near.
+    pub(crate) fn shunners(self) -> impl Iterator<Item = Handle> {
+        self.cluster
+            .census
+            .watchers(self.member)
+            .filter(|(_, counts)| **counts == Counts::Shunners)
+            .map(|(tally, _)| tally)
     }
 }
 

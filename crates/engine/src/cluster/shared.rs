@@ -50,6 +50,14 @@ impl<K: Clone + Eq + Hash, V> Shared<K, V> {
         })
     }
 
+    pub(crate) fn key(&self, handle: Handle) -> &Arc<K> {
+        &self.entries[handle.0].key
+    }
+
+    pub(crate) fn is_known(&self, key: &K) -> bool {
+        self.handles.contains_key(key)
+    }
+
     pub(crate) fn iter_mut(&mut self) -> impl Iterator<Item = (&K, &mut V)> {
         self.entries.iter_mut().map(|(_, entry)| (&*entry.key, &mut entry.value))
     }

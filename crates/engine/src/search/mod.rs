@@ -1,139 +1,155 @@
-//! Places one group: chooses its domain, packs its pods, and says what stopped it if they do not fit.
+//! Places one group, or one tree of groups.
+//!
+//! The search is depth-first. Each group chooses a region (`regions`); a group of groups then chooses children
+//! (`tree`), and a group of pods chooses nodes, by plain packing (`pack`) or failing that by trying every way
+//! (`backtrack`). Each step is handed the *rest* of the search, and tries its next choice if that fails. `bounds`
+//! rule out most choices without trying them, and are exact for pods that are all alike.
 
-use std::cmp::Reverse;
+mod backtrack;
+mod bounds;
+mod explain;
+mod goal;
+mod pack;
+mod regions;
+mod tree;
 
-use crate::cluster::DomainId;
-use crate::resources::Room;
-use crate::{Group, Lane, NodeSet, Outcome, Planner, Pod, Refusal, Shortfall, Text, rules};
+use self::goal::Goal;
+use crate::{Group, Lane, NodeSet, Outcome, Planner, Pod, Refusal, scores};
 
-pub(crate) struct Search<'a> {
-    planner: &'a mut Planner,
-    lane: Option<Lane>,
+/// The work that one decision may take beyond a look at every node for every group, in visits to a node. It comes
+/// to some tens of milliseconds.
+const BUDGET: u64 = 600_000;
+/// In the quick pass, the work that one group of pods may spend on backtracking in one region.
+const GLANCE: u64 = 2_000;
+
+/// The nodes that a group is confined to. `None` is all of them.
+type Region<'a> = Option<&'a NodeSet>;
+
+/// Returns whether it succeeded. If not, it has left nothing placed.
+type Rest<'a, 'p> = &'a mut dyn FnMut(&mut Search<'p>) -> bool;
+
+#[derive(Clone, Copy, PartialEq)]
+enum Aim {
+    /// Every pod of every child.
+    Everything,
+    /// Only what it takes for the group to stand.
+    Minimum,
 }
 
-impl<'a> Search<'a> {
-    pub(crate) fn new(planner: &'a mut Planner, lane: Option<Lane>) -> Self {
-        Self { planner, lane }
+pub(crate) struct Search<'p> {
+    planner: &'p mut Planner,
+    lane: Option<Lane>,
+    lane_nodes: Option<NodeSet>,
+    /// The last refusal of a lone pod, which holds for its like until something is placed.
+    refused: Option<(Pod, Refusal)>,
+
+    aim: Aim,
+    thorough: bool,
+    work: u64,
+    limit: u64,
+    /// Whether this pass has left any arrangement neither tried nor ruled out.
+    cut_short: bool,
+    /// What tells nodes apart for the current unit, once backtracking has had to ask.
+    symmetry: backtrack::Symmetry,
+}
+
+impl<'p> Search<'p> {
+    pub(crate) fn new(planner: &'p mut Planner, lane: Option<Lane>) -> Self {
+        let (aim, symmetry) = (Aim::Minimum, Default::default());
+        Self {
+            planner,
+            lane,
+            lane_nodes: None,
+            refused: None,
+            aim,
+            thorough: false,
+            work: 0,
+            limit: 0,
+            cut_short: false,
+            symmetry,
+        }
     }
 
     pub(crate) fn decide(&mut self, group: &Group) -> Outcome {
-        let mut pods = group.pods.clone();
-        pods.sort_by_key(|pod| (Reverse(self.planner.cluster.needs(pod.shape).room), pod.shape));
         let start = self.planner.trail.len();
-        let needed = group.minimum.max(1);
-
-        let (within, best_domain) = match &group.topology {
-            Some(key) if !self.planner.cluster.is_one_domain(key, group.anchors.iter().copied()) => {
-                return Outcome::Refused(Refusal::Scattered(key.clone()));
+        let refusal = match group.pods[..] {
+            [pod] if group.minimum <= 1 && group.topology.is_none() && group.preferred.is_empty() => {
+                self.place_lone(pod)
             }
-            Some(key) => {
-                let fixed = group.anchors.first().and_then(|node| self.planner.cluster.fleet.domain_of(*node, key));
-                let domain = fixed.or_else(|| self.best_domain(key, &pods));
-                let topology = self.planner.cluster.fleet.topology(key);
-                let domain = topology.zip(domain).map(|(topology, id)| topology.domain(id));
-                (Some(domain.map(|it| it.nodes.clone()).unwrap_or_default()), domain.map(|it| it.value.clone()))
-            }
-            None => (self.lane_that_fits(&pods), None),
+            _ => self.place_group(group),
         };
-        let left_out = self.pack(&pods, within.as_ref());
-        let placed = &self.planner.trail[start..];
-        if placed.len() >= needed as usize {
-            return Outcome::Placed(placed.iter().map(|(pod, node)| (pod.id, *node)).collect());
-        }
-
-        let fits = placed.len() as u32;
-        let nodes = within.unwrap_or_else(|| self.planner.cluster.fleet.all().clone());
-        let exclusions = left_out.map(|pod| rules::exclusions(&self.planner.cluster, pod, nodes.clone()));
-        self.planner.undo(start);
-        Outcome::Refused(Refusal::NoRoom(Shortfall {
-            needed,
-            fits,
-            topology: group.topology.clone(),
-            best_domain,
-            nodes: nodes.len() as u32,
-            exclusions: exclusions.unwrap_or_default(),
-            gave_up: self.capacity(&pods, &nodes) >= needed as usize,
-        }))
+        refusal.map(Outcome::Refused).unwrap_or_else(|| {
+            self.refused = None;
+            Outcome::Placed(self.planner.trail[start..].iter().map(|(pod, node)| (pod.id, *node)).collect())
+        })
     }
 
-    /// The tightest domain that takes all of `pods`, or else the one that takes most.
-    fn best_domain(&mut self, key: &Text, pods: &[Pod]) -> Option<DomainId> {
-        let rooms = pods.iter().map(|pod| self.planner.cluster.needs(pod.shape).room);
-        let total = rooms.fold(Room::default(), |sum, room| sum.zip(room, i64::saturating_add));
-        let mut roomy = self.planner.domains(key, total, usize::MAX);
-        roomy.sort_by_key(|domain| self.lane.is_some_and(|lane| !lane.has(*domain)));
-        if let Some(domain) =
-            roomy.into_iter().find(|domain| self.trial(pods, &self.nodes_of(key, *domain)) == pods.len())
-        {
-            return Some(domain);
-        }
-        let all = self.planner.cluster.fleet.topology(key)?.domains();
-        let mut bounds: Vec<_> = all.map(|(id, domain)| (Reverse(self.capacity(pods, &domain.nodes)), id)).collect();
-        bounds.sort_unstable();
-        let mut best = None;
-        for (Reverse(bound), domain) in bounds {
-            if best.is_some_and(|(fits, _)| fits >= bound) {
-                break;
+    fn place_lone(&mut self, pod: Pod) -> Option<Refusal> {
+        if !self.refused.as_ref().is_some_and(|(other, _)| self.planner.cluster.are_alike(pod, *other)) {
+            if let [node] = self.planner.candidates(pod, None, 1)[..] {
+                self.planner.place(pod, node);
+                return None;
             }
-            let fits = self.trial(pods, &self.nodes_of(key, domain));
-            best = best.filter(|(most, _)| *most >= fits).or(Some((fits, domain)));
+            self.refused = Some((pod, self.explain(&Goal::new(&self.planner.cluster, &Group::lone(pod)), None)));
         }
-        best.map(|(_, domain)| domain)
+        self.refused.as_ref().map(|(_, refusal)| refusal.clone())
     }
 
-    fn lane_that_fits(&mut self, pods: &[Pod]) -> Option<NodeSet> {
-        let lane = self.lane.filter(|_| pods.len() > 1)?;
-        let nodes = self.planner.cluster.fleet.all().iter().filter(|node| lane.has(*node)).collect();
-        (self.trial(pods, &nodes) == pods.len()).then_some(nodes)
+    fn place_group(&mut self, group: &Group) -> Option<Refusal> {
+        let (start, mut goal) = (self.planner.trail.len(), Goal::new(&self.planner.cluster, group));
+        self.symmetry = backtrack::Symmetry::of(&self.planner.cluster, &goal);
+        let look = 8 * (self.planner.cluster.fleet.all().len() + goal.pods.len() as u64);
+        let allowance = BUDGET + look * (1 + goal.children.len().min(64) as u64);
+
+        for region in self.favourites(&goal).iter().map(Some).chain([None]) {
+            if self.pass(&goal, region, Aim::Everything, false, allowance) {
+                return (self.planner.trail.len() == start).then(|| self.explain(&goal, None));
+            }
+        }
+        // Where everything is the minimum, the last pass has been the quick one.
+        let stands = goal.minimum == 0
+            || (goal.has_slack() && self.pass(&goal, None, Aim::Minimum, false, allowance))
+            || (self.cut_short && self.pass(&goal, None, Aim::Minimum, true, allowance));
+        let gave_up = !stands && self.cut_short;
+        if stands {
+            self.extend(&mut goal, start, allowance);
+        }
+        (self.planner.trail.len() == start).then(|| self.explain(&goal, None).given_up_if(gave_up))
     }
 
-    fn nodes_of(&self, key: &Text, domain: DomainId) -> NodeSet {
-        self.planner
-            .cluster
-            .fleet
-            .topology(key)
-            .map(|topology| topology.domain(domain).nodes.clone())
-            .unwrap_or_default()
+    fn pass(&mut self, goal: &Goal<'_>, region: Region<'_>, aim: Aim, thorough: bool, allowance: u64) -> bool {
+        (self.aim, self.thorough, self.limit, self.cut_short) = (aim, thorough, self.work + allowance, false);
+        self.satisfy(goal, region, &mut |_| true)
     }
 
-    /// No arrangement fits more of `pods` than this. For pods that are all alike, one fits exactly this many.
-    fn capacity(&self, pods: &[Pod], within: &NodeSet) -> usize {
+    /// Where to try first: on the nodes that the pods like best, or else in this planner's lane.
+    fn favourites(&mut self, goal: &Goal<'_>) -> Option<NodeSet> {
         let cluster = &self.planner.cluster;
-        let each = pods.chunk_by(|a, b| a.shape == b.shape).map(|alike| {
-            let needs = cluster.needs(alike[0].shape);
-            let copies = (within & cluster.eligible(needs))
-                .into_iter()
-                .map(|node| cluster.usage(node).free.copies(&needs.requests));
-            copies.map(|copies| copies as usize).sum::<usize>().min(alike.len())
-        });
-        each.sum()
-    }
-
-    /// How many of `pods` packing would place.
-    fn trial(&mut self, pods: &[Pod], within: &NodeSet) -> usize {
-        let start = self.planner.trail.len();
-        self.pack(pods, Some(within));
-        let placed = self.planner.trail.len() - start;
-        self.planner.undo(start);
-        placed
-    }
-
-    /// Places what fits, filling each node before the next. Returns the first pod that does not.
-    fn pack(&mut self, pods: &[Pod], within: Option<&NodeSet>) -> Option<Pod> {
-        let mut left_out = None;
-        for mut alike in pods.chunk_by(|a, b| a.shape == b.shape) {
-            let cluster = &self.planner.cluster;
-            let allowed = within.map(|within| within & cluster.eligible(cluster.needs(alike[0].shape)));
-            for node in self.planner.candidates(alike[0], allowed.as_ref(), alike.len()) {
-                while let [pod, rest @ ..] = alike
-                    && self.planner.cluster.admits(*pod, node)
-                {
-                    self.planner.place(*pod, node);
-                    alike = rest;
-                }
+        let pod = cluster.subject(*goal.pods.first()?);
+        let has_topology = goal.group.topology.is_some() || !goal.group.preferred.is_empty();
+        match scores::tiers(pod, pod.eligible()) {
+            // Without topology each pod gets its own best node anyway.
+            Some(tiers) => tiers.into_iter().next().filter(|_| has_topology && !scores::shift(pod)),
+            None if has_topology || !goal.children.is_empty() || scores::shift(pod) => None,
+            None => {
+                let lane = self.lane?;
+                Some(
+                    self.lane_nodes
+                        .get_or_insert_with(|| cluster.fleet.all().iter().filter(|node| lane.has(*node)).collect())
+                        .clone(),
+                )
             }
-            left_out = left_out.or(alike.first().copied());
         }
-        left_out
+    }
+
+    /// Charges for work that is about to be done, and says whether there is budget left for it.
+    fn spend(&mut self, work: usize) -> bool {
+        self.work += work as u64;
+        self.cut_short |= self.work > self.limit;
+        self.work <= self.limit
+    }
+
+    fn nodes<'a>(&'a self, region: Region<'a>) -> &'a NodeSet {
+        region.unwrap_or(self.planner.cluster.fleet.all())
     }
 }

@@ -19,6 +19,7 @@ fn a_refusal_names_the_best_rack_and_what_it_lacks() {
         best_domain: Some("r1".into()),
         nodes: 2,
         exclusions: vec![Exclusion { rule: Rule::Resource(GPU.into()), nodes: 2 }],
+        obstacle: None,
         gave_up: false,
     };
     assert_eq!(world.shortfall(&gang), expected);
@@ -96,4 +97,54 @@ fn selectors_taints_and_cordons_follow_changes_to_nodes() {
     assert_eq!((world.lone(picky), world.lone(tolerant.clone())), (None, Some(id)));
     world.set(id, Node { cordoned: true, ..node(0, &[("pool", "a")]) });
     assert_eq!(world.lone(tolerant), None);
+}
+
+#[test]
+fn the_order_of_a_mixed_gangs_members_does_not_matter() {
+    for turn in 0..6 {
+        let mut world = World::racks(&[2]);
+        let mut sizes = [4, 3, 3, 2, 2, 2];
+        sizes.rotate_left(turn);
+        let gang = world.gang(&sizes, None);
+        assert_eq!(world.decide(&gang), Ok(vec![0, 0, 0, 1, 1, 1]));
+
+        world.run(shape(4), turn as u32 % 2);
+        let pair = world.gang(if turn < 3 { &[4, 8] } else { &[8, 4] }, Some(RACK));
+        assert_eq!(world.decide(&pair), Ok(vec![0, 1]));
+    }
+}
+
+#[test]
+fn a_search_that_gives_up_says_so_and_one_that_is_sure_does_not() {
+    let mut world = World::racks(&[2]);
+    let small = world.gang(&[5, 5, 6], None);
+    assert!(!world.shortfall(&small).gave_up);
+
+    // Every pod is an even size and every node an odd one, which no bound sees.
+    let mut world = World::default();
+    (0..12).for_each(|index| _ = world.add(node(101 + 2 * index, &[])));
+    let hard = world.gang(&(0..42).map(|index| 12 + 2 * (index % 21)).collect::<Vec<_>>(), None);
+    assert!(world.shortfall(&hard).gave_up);
+}
+
+#[test]
+fn preferred_topology_takes_the_tightest_level_that_fits_and_else_the_fewest_domains() {
+    // Racks of nodes 0-1, 2-4 | 5-8, 9-12 | 13, 14.
+    let mut world = World::racks(&[2, 3, 4, 4, 1, 1]);
+    let mut place = |size: usize| {
+        let gang = Group { preferred: vec![RACK.into(), ZONE.into()], ..world.gang(&vec![8; size], None) };
+        world.decide(&gang).unwrap()
+    };
+    assert_eq!(place(3), [2, 3, 4]);
+    assert_eq!(place(5), [0, 1, 2, 3, 4]);
+    assert_eq!(place(9), [5, 6, 7, 8, 9, 10, 11, 12, 13]);
+    assert_eq!(place(15).len(), 15);
+}
+
+#[test]
+fn a_replacement_prefers_the_domains_that_its_gang_is_in() {
+    let mut world = World::racks(&[1, 3, 3]);
+    world.run(shape(8), 4);
+    let replacement = Group { preferred: vec![RACK.into()], anchors: vec![4], ..world.gang(&[8], None) };
+    assert_eq!(world.decide(&replacement), Ok(vec![5]));
 }

@@ -59,7 +59,7 @@ fn terminating_pods_and_other_schedulers_nominations_count() {
 
 #[test]
 fn nothing_is_decided_before_every_list_is_in() {
-    for late in ["Node", "Pod", "PodGroup", "Placement"] {
+    for late in ["nodes", "pods", "podgroups", "placements", "persistentvolumeclaims"] {
         let mut world = World::new(1);
         world.add([rack("a", 2), vec![pod("new", 8), pod("old", 8).with(on("a0"))]].concat());
         world.restart();

@@ -1,16 +1,9 @@
 //! Gangs whose binding is disturbed.
 
-use muster_client::{Change, Key};
-
 use super::*;
-use crate::state::Event;
 
 fn is_bind(call: &Call) -> bool {
     matches!(call, Call::Bind { .. })
-}
-
-fn binding(name: &'static str, result: Written) -> impl FnMut(&Call) -> Option<Written> {
-    move |call| matches!(call, Call::Bind { pod, .. } if &*pod.key.name == name).then(|| result.clone())
 }
 
 /// A gang of three, of which the last cannot be bound.
@@ -105,7 +98,8 @@ fn a_plan_whose_room_is_taken_meanwhile_binds_nothing() {
 #[test]
 fn ownerless_pods_are_rehearsed_where_admission_could_refuse_them() {
     let mut world = World::with(rack("a", 3));
-    world.tell(Event::Admission("policies", Change::Put(Key::default(), true)));
+    world.add(forbid_binding_to("a2").into_iter().take(1));
+    world.run(0);
     world.interfere(binding("g-2", Written::Refused("no".into())));
     world.add(gang("g", 3));
     world.run(60);

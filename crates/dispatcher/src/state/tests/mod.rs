@@ -3,19 +3,21 @@
 mod accounting;
 mod commits;
 mod scheduling;
+mod trees;
+mod volumes;
 mod world;
 
 use std::time::Duration;
 
 use muster_e2e::objects::*;
-use proptest::test_runner::{Config, RngSeed};
+
 use serde_json::{Value, json};
 
 use self::world::World;
 use super::{Call, Written};
 
-pub(crate) fn seeded(cases: u32) -> Config {
-    Config { cases, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() }
+fn binding(name: &'static str, result: Written) -> impl FnMut(&Call) -> Option<Written> {
+    move |call| matches!(call, Call::Bind { pod, .. } if &*pod.key.name == name).then(|| result.clone())
 }
 
 fn failure() -> Written {

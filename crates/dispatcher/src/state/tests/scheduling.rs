@@ -137,3 +137,73 @@ fn storm(seed: u64) {
 fn no_storm_overfills_a_node_splits_a_gang_or_loses_a_unit() {
     (0..100).for_each(storm);
 }
+
+fn with_peers(pod: Value, kind: &str, app: &str) -> Value {
+    let term = json!({ "topologyKey": RACK, "labelSelector": { "matchLabels": { "app": app } }, "namespaceSelector": { "matchLabels": { "open": "yes" } } });
+    pod.with(json!({ "spec": { "affinity": { kind: { "requiredDuringSchedulingIgnoredDuringExecution": [term] } } } }))
+}
+
+fn labelled(object: Value, key: &str, value: &str) -> Value {
+    object.with(json!({ "metadata": { "labels": { key: value } } }))
+}
+
+#[test]
+fn a_change_on_one_node_wakes_a_pod_that_it_helps_onto_another() {
+    let rival = labelled(pod("rival", 8), "app", "rival").with(on("a0"));
+    let shy = with_peers(pod("shy", 8), "podAntiAffinity", "rival");
+    let mut world =
+        World::with([rack("a", 3), vec![labelled(namespace("default"), "open", "yes"), rival, shy]].concat());
+    world.add([with_peers(pod("fond", 8), "podAffinity", "friend")]);
+    world.run(2);
+    assert!(world.message("shy").contains("pod anti-affinity (2 nodes)"), "{}", world.message("shy"));
+
+    world.edit("Pod", "rival", json!({ "metadata": { "labels": { "app": "friend" } } }));
+    world.run(0);
+    assert_eq!(world.placed("").len(), 3);
+}
+
+#[test]
+fn relabelling_a_namespace_changes_which_pods_a_term_selects() {
+    let friend = labelled(pod("friend", 1), "app", "friend").with(on("a0"));
+    let mut world = World::with(
+        [rack("a", 1), vec![namespace("default"), friend, with_peers(pod("fond", 1), "podAffinity", "friend")]]
+            .concat(),
+    );
+    assert!(world.placed("fond").is_empty());
+    world.edit("Namespace", "default", labelled(json!({}), "open", "yes"));
+    world.run(0);
+    assert_eq!(world.placed("fond"), ["a0"]);
+}
+
+#[test]
+fn every_member_of_a_blocked_gang_tells_the_autoscaler() {
+    let mut world = World::with([rack("a", 1), gang("g", 3)].concat());
+    assert!(world.all("Pod").all(|pod| pod.condition("PodScheduled")["reason"] == "Unschedulable"));
+    world.add(rack("a", 3).split_off(1));
+    world.run(0);
+    assert_eq!(world.placed("g").len(), 3);
+}
+
+#[test]
+fn a_gang_with_device_claims_waits_and_leaves_nothing_behind() {
+    let claims = json!({ "spec": { "resourceClaims": [{ "name": "d", "resourceClaimName": "d" }] } });
+    let mut world = World::with(
+        [rack("a", 2), vec![pod_group("d", 2).with(claims), member("d", 0, 8), member("d", 1, 8)]].concat(),
+    );
+    assert!(world.message("d-0").contains("device claims"));
+    world.add(gang("g", 2));
+    world.run(0);
+    assert_eq!((world.placed("d").len(), world.placed("g").len()), (0, 2));
+}
+
+#[test]
+fn preferred_topology_is_read_from_the_annotation_and_a_bad_one_is_named() {
+    let preferring = |keys: &str| json!({ "metadata": { "annotations": { "muster.sh/preferred-topology": keys } } });
+    let group = pod_group("g", 2).with(preferring("rack; zone"));
+    let mut world =
+        World::with([rack("a", 1), rack("b", 2), vec![group, member("g", 0, 8), member("g", 1, 8)]].concat());
+    assert!(world.message("g-0").contains("muster.sh/preferred-topology"));
+    world.edit("PodGroup", "g", preferring(&format!(" {RACK} , zone,")));
+    world.run(0);
+    assert_eq!(world.placed("g"), ["b0", "b1"]);
+}

@@ -6,19 +6,38 @@ use std::collections::{BTreeMap, VecDeque};
 use std::time::{Duration, Instant};
 
 use muster_api::meta::Lenient;
-use muster_api::names::{GROUP_SCHEDULED, SUCCEEDED};
+use muster_api::names::SUCCEEDED;
 use muster_api::placement::PlacementSpec;
-use muster_client::{Change, Key};
+use muster_client::{Key, Meta};
 use muster_e2e::checker;
-use muster_e2e::objects::With;
+use muster_e2e::objects::{With, collection};
 use muster_engine::{Planner, Text};
+use serde::Deserialize;
+use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
 use crate::observe;
 use crate::state::*;
+use crate::view::{GroupApi, GroupKind};
 
-/// The kinds that are watched.
-const KINDS: [&str; 3] = ["Node", "Pod", "PodGroup"];
+pub(super) const CLAIM: &str = "PersistentVolumeClaim";
+pub(super) const VOLUME: &str = "PersistentVolume";
+
+type Reader = Box<dyn Fn(Option<&Value>) -> Seen>;
+
+/// The dispatcher's own readers, by the plural that they are for.
+#[derive(Default)]
+struct Readers(BTreeMap<String, Reader>);
+
+impl observe::Follower for Readers {
+    fn follow<T: DeserializeOwned>(&mut self, path: String, _: bool, read: impl Fn(Option<T>) -> Seen + 'static) {
+        self.0.insert(plural(&path), Box::new(move |object| read(object.map(|json| T::deserialize(json).unwrap()))));
+    }
+}
+
+fn plural(collection: &str) -> String {
+    collection.rsplit('/').next().unwrap().into()
+}
 
 type Interference = Box<dyn FnMut(&Call) -> Option<Written>>;
 
@@ -37,8 +56,9 @@ pub(super) struct World {
     objects: BTreeMap<(String, String), Value>,
     pub placements: BTreeMap<Text, PlacementSpec>,
     revision: u64,
-    watches: BTreeMap<&'static str, VecDeque<Event>>,
-    /// Kinds whose events are not delivered, and `Shard` for shards that do not read.
+    readers: Readers,
+    watches: BTreeMap<String, VecDeque<Event>>,
+    /// Plurals whose events are held back. So is what shards are sent (`Shard`) or send (`Answer`), and each `Reply` to a write.
     pub stalled: Vec<&'static str>,
     shards: BTreeMap<ShardId, Shard>,
     calls: Vec<(Job, Call)>,
@@ -61,6 +81,7 @@ impl World {
             objects: BTreeMap::new(),
             placements: BTreeMap::new(),
             revision: 0,
+            readers: Readers::default(),
             watches: BTreeMap::new(),
             stalled: Vec::new(),
             shards: BTreeMap::new(),
@@ -70,6 +91,8 @@ impl World {
             log: Vec::new(),
             decided: 0,
         };
+        let groups = [GroupKind::Pods, GroupKind::Composite].map(|kind| GroupApi { kind, version: "v1alpha3" });
+        observe::collections(&groups, &mut world.readers);
         world.restart();
         world
     }
@@ -92,17 +115,21 @@ impl World {
         self.revision += 1;
         self.dispatcher = Dispatcher::new(self.revision as i64, self.now);
         (self.calls, self.replies, self.shards) = Default::default();
-        self.tell(Event::Sources([Source::Nodes, Source::Pods, Source::Groups("v1beta1"), Source::Placements].into()));
-        let ends = [Event::Node(Change::Listed), Event::Pod(Change::Listed), Event::Group("v1beta1", Change::Listed)];
-        for (kind, end) in KINDS.into_iter().zip(ends) {
-            let listed = self.all(kind).map(|object| observe::event(object, false)).chain([end]).collect();
-            self.watches.insert(kind, listed);
+        self.watches = self
+            .readers
+            .0
+            .keys()
+            .cloned()
+            .chain(["placements".into()])
+            .map(|plural| (plural, VecDeque::new()))
+            .collect();
+        self.tell(Event::Following(self.watches.keys().cloned().collect()));
+        self.objects.clone().values().for_each(|object| self.announce(object, false));
+        for (name, spec) in self.placements.clone() {
+            let seen = Event::Seen(Key { name, ..Key::default() }, Box::new(Seen::Placement(Some(spec))));
+            self.watches.get_mut("placements").unwrap().push_back(seen);
         }
-        let stored = self
-            .placements
-            .iter()
-            .map(|(name, spec)| Change::Put(Key { name: name.clone(), ..Key::default() }, spec.clone()));
-        self.watches.insert("Placement", stored.chain([Change::Listed]).map(Event::Placement).collect());
+        self.watches.iter_mut().for_each(|(plural, events)| events.push_back(Event::Listed(plural.clone())));
         (0..2).for_each(|_| self.add_shard());
     }
 
@@ -151,7 +178,9 @@ impl World {
     }
 
     fn announce(&mut self, object: &Value, deleted: bool) {
-        self.watches.get_mut(object["kind"].text()).unwrap().push_back(observe::event(object, deleted));
+        let (key, plural) = (Meta::deserialize(&object["metadata"]).unwrap().key(), plural(&collection(object)));
+        let seen = self.readers.0[&plural](Some(object).filter(|_| !deleted));
+        self.watches.get_mut(&plural).unwrap().push_back(Event::Seen(key, Box::new(seen)));
     }
 
     pub(super) fn get(&self, kind: &str, name: &str) -> &Value {
@@ -174,7 +203,8 @@ impl World {
 
     /// What the independent checker finds.
     pub(super) fn faults(&self) -> Vec<String> {
-        let [nodes, pods, groups] = KINDS.map(|kind| json!({ "items": self.all(kind).collect::<Vec<_>>() }));
+        let [nodes, pods, groups] =
+            ["Node", "Pod", "PodGroup"].map(|kind| json!({ "items": self.all(kind).collect::<Vec<_>>() }));
         checker::faults(&nodes, &pods, &groups)
     }
 
@@ -208,7 +238,7 @@ impl World {
     /// Lets one thing happen, if anything can.
     pub(super) fn step(&mut self) -> bool {
         enum Step {
-            Watch(&'static str),
+            Watch(String),
             Read(ShardId),
             Answer(ShardId),
             Call(usize),
@@ -219,7 +249,7 @@ impl World {
             .watches
             .iter()
             .filter(|(kind, events)| live(kind) && !events.is_empty())
-            .map(|(kind, _)| Step::Watch(kind))
+            .map(|(kind, _)| Step::Watch(kind.clone()))
             .collect();
         for (id, shard) in &self.shards {
             steps.extend((live("Shard") && !shard.inbox.is_empty()).then_some(Step::Read(*id)));
@@ -229,7 +259,7 @@ impl World {
         steps.extend((0..self.replies.len()).filter(|_| live("Reply")).map(Step::Reply));
         match self.rng.choice(steps) {
             Some(Step::Watch(kind)) => {
-                let event = self.watches.get_mut(kind).unwrap().pop_front().unwrap();
+                let event = self.watches.get_mut(&kind).unwrap().pop_front().unwrap();
                 self.tell(event);
             }
             Some(Step::Read(id)) => self.decided += self.shards.get_mut(&id).unwrap().read(),
@@ -288,13 +318,31 @@ impl World {
             let condition = json!({ "type": kind, "status": status, "reason": it.reason, "message": it.message, "observedGeneration": it.generation });
             json!({ "status": { "conditions": [condition] } })
         };
+        let kind_of = |api: &GroupApi| if api.kind == GroupKind::Pods { "PodGroup" } else { "CompositePodGroup" };
         match call {
             Call::Bind { pod, .. } | Call::Evict { pod, .. } if !is("Pod", pod, "uid", &pod.uid) => {
                 return Written::Stale;
             }
             Call::ReportPod { pod, .. } if !is("Pod", pod, "resourceVersion", &pod.version) => return Written::Stale,
-            Call::Group { group, .. } if !is("PodGroup", group, "resourceVersion", &group.version) => {
+            Call::Group { api, group, .. } if !is(kind_of(api), group, "resourceVersion", &group.version) => {
                 return Written::Stale;
+            }
+            Call::ClaimVolume { volume, .. } if !is(VOLUME, volume, "resourceVersion", &volume.version) => {
+                return Written::Stale;
+            }
+            Call::SelectNode { claim, .. } if !is(CLAIM, claim, "resourceVersion", &claim.version) => {
+                return Written::Stale;
+            }
+            Call::ClaimVolume { claim, volume } => {
+                let holder = json!({ "namespace": claim.key.namespace, "name": claim.key.name, "uid": claim.uid });
+                self.edit(VOLUME, &volume.key.name, json!({ "spec": { "claimRef": holder } }));
+            }
+            Call::SelectNode { claim, node } => {
+                self.edit(
+                    CLAIM,
+                    &claim.key.name,
+                    json!({ "metadata": { "annotations": { observe::SELECTED_NODE: node } } }),
+                );
             }
             Call::Bind { pod, dry_run, .. }
                 if *dry_run || !self.get("Pod", &pod.key.name)["spec"]["nodeName"].is_null() => {}
@@ -305,8 +353,8 @@ impl World {
             Call::Store(name, spec) => _ = self.placements.insert(name.clone(), spec.clone()),
             Call::Forget(name) => _ = self.placements.remove(name),
             Call::ReportPod { pod, report } => self.edit("Pod", &pod.key.name, status("PodScheduled", report)),
-            Call::Group { group, edit, .. } => match edit {
-                GroupEdit::Report(report) => self.edit("PodGroup", &group.key.name, status(GROUP_SCHEDULED, report)),
+            Call::Group { api, group, edit } => match edit {
+                GroupEdit::Report(report) => self.edit(kind_of(api), &group.key.name, status(api.condition(), report)),
                 GroupEdit::Remember(count) => {
                     self.edit(
                         "PodGroup",

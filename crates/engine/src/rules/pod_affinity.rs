@@ -1,0 +1,47 @@
+//! Required pod affinity and anti-affinity.
+
+use crate::cluster::Subject;
+use crate::{NodeId, NodeSet, Text};
+
+/// Above this many domains, the nodes near a pod's company are easier to come across than to gather.
+const FEW_DOMAINS: usize = 64;
+
+pub(super) fn has_company(pod: Subject<'_>, node: NodeId) -> bool {
+    pod.needs.affinity.iter().all(|tally| pod.near(*tally, node).is_some_and(|count| count > 0 || is_first(pod)))
+}
+
+/// The first of a set of pods that want only each other may go in any domain, or none of them would ever start.
+fn is_first(pod: Subject<'_>) -> bool {
+    pod.needs.affinity.iter().all(|tally| pod.is_in(*tally) && pod.cluster.census.tallies[*tally].by_domain.is_empty())
+}
+
+pub(super) fn avoids_others(pod: Subject<'_>, node: NodeId) -> bool {
+    pod.needs.anti_affinity.iter().all(|tally| pod.near(*tally, node).unwrap_or(0) == 0)
+}
+
+pub(super) fn is_not_shunned(pod: Subject<'_>, node: NodeId) -> bool {
+    pod.shunners().all(|tally| pod.near(tally, node).unwrap_or(0) == 0)
+}
+
+/// A few nodes, outside which the pod has no company.
+pub(crate) fn shortlist(pod: Subject<'_>) -> Option<NodeSet> {
+    let (tallies, fleet) = (&pod.cluster.census.tallies, &pod.cluster.fleet);
+    let tally = *pod
+        .needs
+        .affinity
+        .iter()
+        .find(|tally| tallies[**tally].by_domain.len() <= FEW_DOMAINS)
+        .filter(|_| !is_first(pod))?;
+    Some(
+        tallies[tally]
+            .by_domain
+            .keys()
+            .fold(NodeSet::new(), |nodes, domain| nodes | fleet.nodes_in(&tallies.key(tally).key, *domain)),
+    )
+}
+
+/// The topology keys in each of whose domains there can be only one such pod.
+pub(crate) fn self_exclusions(pod: Subject<'_>) -> impl Iterator<Item = &Text> {
+    let own = pod.needs.anti_affinity.iter().filter(move |tally| pod.is_in(**tally));
+    own.map(move |tally| &pod.cluster.census.tallies.key(*tally).key)
+}

@@ -1,0 +1,79 @@
+//! What a pod would rather have, among the nodes that it may use.
+//!
+//! A scorer gives points to whole sets of nodes, never node by node. The sets split the nodes into tiers, and the
+//! planner's index then finds the best node of the best tier that has one. So preferences come first, and the
+//! [`Strategy`] decides among the nodes that they leave equal.
+
+mod node_affinity;
+mod pod_affinity;
+mod spread;
+mod strategy;
+mod taints;
+
+use std::collections::BTreeMap;
+
+pub use self::strategy::Strategy;
+use crate::NodeSet;
+use crate::cluster::{Counts, Handle, Subject};
+
+/// Sets of nodes, each with the points that its nodes get. They may overlap.
+type Points = Vec<(NodeSet, i64)>;
+
+type Scorer = fn(Subject<'_>) -> Points;
+
+/// Each scorer's points are scaled to 0–100 and multiplied by its weight. The weights are kube-scheduler's.
+const SCORERS: [(i64, Scorer); 4] =
+    [(3, taints::points), (2, node_affinity::points), (2, pod_affinity::points), (2, spread::points)];
+
+/// Disjoint sets of nodes by their score.
+type Tiers = BTreeMap<i64, NodeSet>;
+
+/// `nodes` in tiers, the most wanted first. `None` if the pod does not mind.
+pub(crate) fn tiers(pod: Subject<'_>, nodes: &NodeSet) -> Option<Vec<NodeSet>> {
+    let mut total = None;
+    for (weight, points) in
+        SCORERS.iter().map(|(weight, scorer)| (weight, scorer(pod))).filter(|(_, points)| !points.is_empty())
+    {
+        let whole = || Tiers::from([(0, nodes.clone())]);
+        let raw = points.iter().fold(whole(), |tiers, (set, points)| award(tiers, set, *points));
+        let Some((lowest, highest)) = raw.keys().next().zip(raw.keys().next_back()).filter(|(low, high)| low < high)
+        else {
+            continue;
+        };
+        for (points, set) in raw.iter().skip(1) {
+            // Rounding up keeps every tier above the lowest.
+            let scaled = (100 * (points - lowest) + (highest - lowest - 1)) / (highest - lowest);
+            total = Some(award(total.unwrap_or_else(whole), set, weight * scaled));
+        }
+    }
+    total.map(|tiers| tiers.into_values().rev().collect())
+}
+
+/// Whether placing such a pod can change the tiers of the next.
+pub(crate) fn shift(pod: Subject<'_>) -> bool {
+    let is_sought = pod.cluster.census.watchers(pod.member).any(|(_, counts)| matches!(counts, Counts::Seekers(_)));
+    is_sought || !pod.needs.preferred_pods.is_empty() || !pod.needs.spread.is_empty()
+}
+
+fn award(tiers: Tiers, set: &NodeSet, points: i64) -> Tiers {
+    let mut next = Tiers::new();
+    for (score, nodes) in tiers {
+        let inside = &nodes & set;
+        for (score, part) in
+            [(score, nodes - &inside), (score + points, inside)].into_iter().filter(|(_, part)| !part.is_empty())
+        {
+            *next.entry(score).or_default() |= part;
+        }
+    }
+    next
+}
+
+/// `each` points for every pod that a tally counts in a node's domain.
+fn per_pod(pod: Subject<'_>, tally: Handle, each: i64) -> Points {
+    let tallies = &pod.cluster.census.tallies;
+    let mut by_count = Tiers::new();
+    for (domain, count) in &tallies[tally].by_domain {
+        *by_count.entry((*count).into()).or_default() |= pod.cluster.fleet.nodes_in(&tallies.key(tally).key, *domain);
+    }
+    by_count.into_iter().map(|(count, nodes)| (nodes, count * each)).collect()
+}

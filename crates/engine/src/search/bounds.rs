@@ -1,0 +1,67 @@
+//! What no arrangement can beat.
+
+use super::goal::Goal;
+use super::{Region, Search};
+use crate::resources::Room;
+use crate::{NodeSet, Pod, rules};
+
+impl Search<'_> {
+    /// Whether nothing plainly stops a group from standing in `region`.
+    pub(super) fn could_hold(&self, goal: &Goal<'_>, region: Region<'_>) -> bool {
+        self.could_fit(&goal.pods, goal.demand(self.aim).0, self.nodes(region))
+    }
+
+    pub(super) fn could_fit(&self, pods: &[Pod], needed: usize, nodes: &NodeSet) -> bool {
+        let cluster = &self.planner.cluster;
+        // Each size may fit by itself when they do not all fit together.
+        let together = || {
+            let rooms: Vec<_> = pods.iter().map(|pod| cluster.needs(pod.shape).room).collect();
+            let free = nodes.iter().map(|node| cluster.catalog.room(&cluster.usage(node).free));
+            free.fold(Room::default(), |sum, room| sum.zip(room, |a, b| a + b))
+                .covers(Room::of_smallest(&rooms, needed))
+        };
+        self.capacity(pods, nodes) >= needed
+            && (pods.first().map(|pod| pod.shape) == pods.last().map(|pod| pod.shape) || together())
+    }
+
+    /// No arrangement fits more of `pods` than this. For pods that are all alike and keep to themselves, one fits
+    /// exactly this many.
+    pub(super) fn capacity(&self, pods: &[Pod], nodes: &NodeSet) -> usize {
+        let cluster = &self.planner.cluster;
+        let size = |pod: &Pod| (&cluster.needs(pod.shape).requests, cluster.needs(pod.shape).eligible);
+        pods.chunk_by(|a, b| a.shape == b.shape || size(a) == size(b))
+            .map(|same_size| self.capacity_for_one_size(same_size, nodes))
+            .sum()
+    }
+
+    fn capacity_for_one_size(&self, pods: &[Pod], nodes: &NodeSet) -> usize {
+        let cluster = &self.planner.cluster;
+        let pod = cluster.subject(pods[0]);
+        // Other rules can be counted in if they are the same for all, and placing one pod cannot lift them.
+        let ruled = !rules::is_solitary(pod)
+            && !rules::depends_on_order(pod)
+            && cluster.are_alike(pods[0], pods[pods.len() - 1]);
+        let one_a_node = ruled && pod.needs.shape.ports.iter().any(|lock| !lock.shared);
+        let one_a_domain =
+            rules::self_exclusions(pod).next().filter(|_| ruled).and_then(|key| cluster.fleet.topology(key));
+        let (mut total, mut domains) = (0, NodeSet::new());
+        for node in nodes & pod.eligible() {
+            let copies = cluster.usage(node).free.copies(&pod.needs.requests) as usize;
+            total += match one_a_domain.and_then(|topology| topology.domain_of(node)) {
+                _ if copies == 0 || (ruled && !rules::allow(pod, node)) => 0,
+                Some(domain) => usize::from(domains.insert(domain)),
+                None if one_a_node => 1,
+                None => copies,
+            };
+            if total >= pods.len() {
+                return pods.len();
+            }
+        }
+        total
+    }
+
+    pub(super) fn depends_on_order(&self, pods: &[Pod]) -> bool {
+        pods.chunk_by(|a, b| a.shape == b.shape)
+            .any(|alike| rules::depends_on_order(self.planner.cluster.subject(alike[0])))
+    }
+}
