@@ -6,7 +6,7 @@ use schemars::JsonSchema;
 use schemars::generate::SchemaSettings;
 use serde_json::Value;
 
-use super::{Field, List, Presence, Schema, Struct, Type};
+use super::{Field, List, Notation, Presence, Schema, Struct, Type};
 use crate::meta::Lenient;
 
 impl Schema {
@@ -14,7 +14,11 @@ impl Schema {
     pub fn of<T: JsonSchema>() -> Self {
         let root = SchemaSettings::draft2020_12().into_generator().into_root_schema_for::<T>().to_value();
         let mut builder = Builder { definitions: &root["$defs"], structs: Vec::new(), by_name: HashMap::new() };
-        builder.add_struct(root["title"].text(), &root);
+        // A transparent wrapper only refers to the struct inside it.
+        match root["$ref"].text().strip_prefix("#/$defs/") {
+            Some(name) => builder.add_struct(name, &root["$defs"][name]),
+            None => builder.add_struct(root["title"].text(), &root),
+        };
         Self { structs: builder.structs }
     }
 }
@@ -58,6 +62,7 @@ impl<'a> Builder<'a> {
             name: name.into(),
             description: description(json),
             ty: self.ty(json),
+            notation: notation(json),
             presence,
             default: json.get("x-default").cloned(),
             tag: json["x-tag"].as_u64().map(|tag| tag as u32),
@@ -89,6 +94,16 @@ impl<'a> Builder<'a> {
             }
             _ => Type::Any,
         }
+    }
+}
+
+/// Only its name tells a Quantity from an IntOrString, or a MicroTime from a Time.
+fn notation(json: &Value) -> Option<Notation> {
+    let inner = json["anyOf"].get(0).or_else(|| json.get("items")).or_else(|| json.get("additionalProperties"));
+    match json["$ref"].text().rsplit('.').next() {
+        Some("Quantity") => Some(Notation::Quantity),
+        Some("MicroTime") => Some(Notation::MicroTime),
+        _ => notation(inner?),
     }
 }
 

@@ -5,8 +5,11 @@ use std::fmt::Write;
 use jiff::Timestamp;
 use serde_json::{Map, Value};
 
-use super::{Presence, Schema, Type};
-use crate::meta::Time;
+use super::{Notation, Presence, Schema, Type};
+use crate::meta::{Lenient, Time};
+use crate::quantity;
+
+const A_QUANTITY: &str = "a quantity, such as 500m or 2Gi";
 
 /// A value of the wrong type.
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
@@ -18,11 +21,18 @@ pub struct Mismatch {
     pub expected: &'static str,
 }
 
+impl Mismatch {
+    /// Whether the value should have been a quantity.
+    pub fn is_about_a_quantity(&self) -> bool {
+        self.expected == A_QUANTITY
+    }
+}
+
 impl Schema {
     /// Checks types, writes times one way, and drops nulls and unknown fields. Returns the unknown fields' paths.
     pub fn prune(&self, object: &mut Value) -> Result<Vec<String>, Mismatch> {
         let mut pruner = Pruner { schema: self, path: String::new(), unknown: Vec::new() };
-        pruner.value(Self::ROOT, object)?;
+        pruner.value(Self::ROOT, None, object)?;
         Ok(pruner.unknown)
     }
 
@@ -86,22 +96,26 @@ struct Pruner<'a> {
 }
 
 impl Pruner<'_> {
-    fn value(&mut self, ty: &Type, value: &mut Value) -> Result<(), Mismatch> {
+    fn value(&mut self, ty: &Type, notation: Option<Notation>, value: &mut Value) -> Result<(), Mismatch> {
         let expected = match (ty, &mut *value) {
-            (Type::Struct(_) | Type::Map(_), Value::Object(object)) => return self.object(ty, object),
+            (Type::Struct(_) | Type::Map(_), Value::Object(object)) => return self.object(ty, notation, object),
             (Type::List(list), Value::Array(items)) => {
                 return items.iter_mut().enumerate().try_for_each(|(index, item)| {
                     let length = self.path.len();
                     let _ = write!(self.path, "[{index}]");
-                    self.value(&list.item, item)?;
+                    self.value(&list.item, notation, item)?;
                     self.path.truncate(length);
                     Ok(())
                 });
             }
             (Type::Time, Value::String(text)) if let Some(time) = parse_time(text) => {
-                *value = Time::from(time).into();
+                *value = match notation {
+                    Some(Notation::MicroTime) => format!("{time:.6}").into(),
+                    _ => Time::from(time).into(),
+                };
                 return Ok(());
             }
+            (Type::NumberOrString, value) if notation == Some(Notation::Quantity) && !is_quantity(value) => A_QUANTITY,
             (Type::Int32, Value::Number(n)) if n.as_i64().is_some_and(|n| i32::try_from(n).is_ok()) => return Ok(()),
             (Type::Int64, Value::Number(n)) if n.is_i64() => return Ok(()),
             (Type::Any, _)
@@ -121,12 +135,18 @@ impl Pruner<'_> {
         Err(Mismatch { path, expected })
     }
 
-    fn object(&mut self, ty: &Type, object: &mut Map<String, Value>) -> Result<(), Mismatch> {
+    fn object(
+        &mut self,
+        ty: &Type,
+        notation: Option<Notation>,
+        object: &mut Map<String, Value>,
+    ) -> Result<(), Mismatch> {
         let mut outcome = Ok(());
         object.retain(|name, value| {
             let length = self.path.len();
             self.path.extend([if length == 0 { "" } else { "." }, name]);
-            let keep = match self.schema.child(ty, name) {
+            let field = if let Type::Struct(index) = ty { self.schema.structs[*index].field(name) } else { None };
+            let keep = match field.map(|field| &field.ty).or_else(|| self.schema.child(ty, name)) {
                 _ if outcome.is_err() => true,
                 None => {
                     self.unknown.push(self.path.clone());
@@ -139,7 +159,7 @@ impl Pruner<'_> {
                 }
                 Some(_) if value.is_null() => false,
                 Some(child) => {
-                    outcome = self.value(child, value);
+                    outcome = self.value(child, field.map_or(notation, |field| field.notation), value);
                     true
                 }
             };
@@ -148,6 +168,12 @@ impl Pruner<'_> {
         });
         outcome
     }
+}
+
+fn is_quantity(value: &Value) -> bool {
+    let text = value.text();
+    let magnitude = text.strip_prefix('-').filter(|rest| !rest.starts_with('+')).unwrap_or(text);
+    value.is_number() || quantity::parse(magnitude).is_some()
 }
 
 /// jiff also reads years with a sign and six digits, which Go's clients could not read back.

@@ -45,12 +45,23 @@ pub struct Field {
     pub description: String,
     /// Its type.
     pub ty: Type,
+    /// A narrower form for its value, or for the values in its list or map.
+    pub notation: Option<Notation>,
     /// What it means to leave it out.
     pub presence: Presence,
     /// See `x-default`.
     pub default: Option<Value>,
     /// See `x-tag`.
     pub tag: Option<u32>,
+}
+
+/// How a scalar is written, where Go asks for more than its [`Type`] says.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Notation {
+    /// A [`Type::NumberOrString`] such as `500m` or `2Gi`.
+    Quantity,
+    /// A [`Type::Time`] with exactly six fractional digits.
+    MicroTime,
 }
 
 /// The three ways in which Go declares a field.
