@@ -9,7 +9,8 @@ use serde_json::Value;
 
 use crate::validation::{Checks, Format, Validate};
 
-const MOST_ANNOTATION_BYTES: usize = 256 << 10;
+/// The most that the keys and values of an object's annotations may add up to.
+pub const MOST_ANNOTATION_BYTES: usize = 256 << 10;
 /// The longest message that a condition may carry.
 pub const MOST_MESSAGE_BYTES: usize = 32 << 10;
 

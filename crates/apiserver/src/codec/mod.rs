@@ -22,6 +22,9 @@ pub(crate) const YAML: &str = "application/yaml";
 pub(crate) const PROTOBUF: &str = "application/vnd.kubernetes.protobuf";
 pub(crate) const MEDIA_TYPES: [&str; 3] = [JSON, YAML, PROTOBUF];
 
+/// serde_json reads the string under this key as JSON, with a fresh limit on depth.
+const RAW_VALUE_KEY: &str = "$serde_json::private::RawValue";
+
 const BYTE_ORDER_MARK: &[u8] = "\u{feff}".as_bytes();
 
 /// A decoded body.
@@ -69,6 +72,11 @@ pub fn yaml(body: &[u8]) -> Result<Document> {
     let [only] =
         documents.try_into().map_err(|all: Vec<_>| unreadable(&format!("it has {} documents, not one", all.len())))?;
     Ok(only)
+}
+
+/// Refuses a key that would not read back as it was written. Whatever lets a client choose a key must ask.
+pub(crate) fn check_key(key: &str) -> Result<(), String> {
+    if key == RAW_VALUE_KEY { Err(format!("the key {key:?} is reserved")) } else { Ok(()) }
 }
 
 /// What is left of the limits while one body is read.

@@ -8,7 +8,7 @@ use prost::Message;
 use prost::encoding::{WireType, decode_key, decode_varint};
 use serde_json::{Map, Value};
 
-use super::{Budget, Document, JSON, YAML};
+use super::{Budget, Document, JSON, YAML, check_key};
 use crate::error::ApiError;
 
 const MAGIC: &[u8] = b"k8s\0";
@@ -102,6 +102,7 @@ impl Reader<'_> {
                 }
                 (Type::Map(_), Wire::Bytes(entry)) => {
                     let Pair { first: key, second: value } = Pair::decode(entry)?;
+                    check_key(&key)?;
                     object.entry(&field.name).or_insert(Value::Null)[key] = value.into();
                 }
                 // Go writes these even when they are unset.

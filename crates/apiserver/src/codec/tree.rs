@@ -5,7 +5,7 @@ use std::fmt::{self, Write};
 use serde::de::{self, Deserialize, DeserializeSeed, Deserializer, MapAccess, SeqAccess, Visitor};
 use serde_json::{Map, Value};
 
-use super::{Budget, Document};
+use super::{Budget, Document, check_key};
 
 const MOST_DUPLICATES: usize = 16;
 
@@ -103,6 +103,7 @@ impl<'de> Visitor<'de> for &mut Builder {
         self.spend(0)?;
         let mut fields = Map::new();
         while let Some(key) = map.next_key::<String>()? {
+            check_key(&key).map_err(de::Error::custom)?;
             self.spend(key.len())?;
             let dot = if self.path.is_empty() { "" } else { "." };
             let value = self.inside(format_args!("{dot}{key}"), |this| map.next_value_seed(this))?;

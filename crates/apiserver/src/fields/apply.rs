@@ -3,12 +3,13 @@
 use std::collections::{HashMap, HashSet};
 
 use muster_api::Schema;
-use muster_api::meta::Lenient;
+use muster_api::meta::{Lenient, MOST_ANNOTATION_BYTES};
 use muster_api::schema::{List, Type};
-use serde_json::Value;
+use serde_json::{Map, Value};
 
 use super::set::{FieldSet, Step};
 use super::walk::{Difference, is_granular, item_step, stated};
+use crate::codec::{self, Document};
 use crate::error::{ApiError, Result};
 
 /// Where `kubectl apply` keeps its previous manifest when it works on the client's side.
@@ -72,19 +73,29 @@ fn merge_list(schema: &Schema, list: &List, old: Vec<Value>, config: &[Value]) -
 /// The fields that a client-side `kubectl apply` set and that still have that value. A server-side one takes them
 /// over without a conflict.
 pub(super) fn left_by_client_side_apply(schema: &Schema, live: &Value) -> FieldSet {
-    let Ok(manifest) = serde_json::from_str(live["metadata"]["annotations"][LAST_APPLIED].text()) else {
+    let annotation = live["metadata"]["annotations"][LAST_APPLIED].text();
+    let Ok(Document { value: manifest, .. }) = codec::json(annotation.as_bytes()) else {
         return FieldSet::new();
     };
     &stated(schema, &manifest) - &Difference::between(schema, live, &manifest).written
 }
 
 /// Keeps kubectl's annotation current, if the object has it, so that its user can go back to client-side apply.
+/// Drops it if it no longer fits, as every later write would be invalid.
 pub(crate) fn note_last_applied(manager: &str, object: &mut Value, manifest: &Value) {
     if manager == KUBECTL && !object["metadata"]["annotations"][LAST_APPLIED].is_null() {
         let mut manifest = manifest.clone();
         if let Some(annotations) = manifest.pointer_mut("/metadata/annotations") {
             annotations.remove(LAST_APPLIED);
         }
-        object["metadata"]["annotations"][LAST_APPLIED] = format!("{manifest}\n").into();
+        let annotations = &mut object["metadata"]["annotations"];
+        annotations[LAST_APPLIED] = format!("{manifest}\n").into();
+        let sizes = annotations.as_object().into_iter().flatten().map(|(key, value)| key.len() + value.text().len());
+        if sizes.sum::<usize>() > MOST_ANNOTATION_BYTES {
+            annotations.remove(LAST_APPLIED);
+            if annotations.as_object().is_some_and(Map::is_empty) {
+                object["metadata"].remove("annotations");
+            }
+        }
     }
 }

@@ -18,6 +18,7 @@ const UPDATE: &str = "Update";
 const FIELDS_TYPE: &str = "FieldsV1";
 /// Beyond this many, the oldest updaters are folded into one.
 const MOST_UPDATERS: usize = 10;
+pub(crate) const LONGEST_MANAGER: usize = 128;
 
 /// Who is writing, and through what.
 #[derive(Clone, Copy)]
@@ -61,16 +62,23 @@ impl<'a> Manager<'a> {
         (self.name.as_str(), self.applies, self.subresource.as_str()) == (writer.manager, applies, writer.subresource)
             && (applies || self.version.name == writer.version.name)
     }
+}
 
-    /// Its fields as `version` names them.
-    fn fields_in(&self, version: &Version, stored: &Value) -> FieldSet {
-        if self.version.name == version.name || (self.version.conversion.is_none() && version.conversion.is_none()) {
-            return self.fields.clone();
-        }
-        let mut owned = self.version.view(stored.clone());
-        retain(&self.version.schema, &mut owned, &|path| covers(&self.fields, path));
-        stated(&version.schema, &version.view(self.version.store(owned, None)))
+/// All that `managers` own, as `target` names it. A conversion copies the object, so there is one for each version.
+fn fields_in<'a>(target: &Version, managers: impl IntoIterator<Item = &'a Manager<'a>>, stored: &Value) -> FieldSet {
+    let mut by_version = HashMap::new();
+    for Manager { version, fields, .. } in managers {
+        by_version.entry(version.name).or_insert((*version, FieldSet::new())).1.extend(fields.iter().cloned());
     }
+    let convert = |(version, fields): (&Version, FieldSet)| {
+        if version.name == target.name || (version.conversion.is_none() && target.conversion.is_none()) {
+            return fields;
+        }
+        let mut owned = version.view(stored.clone());
+        retain(&version.schema, &mut owned, &|path| covers(&fields, path));
+        stated(&target.schema, &target.view(version.store(owned, None)))
+    };
+    by_version.into_values().flat_map(convert).collect()
 }
 
 pub(crate) struct Managers<'a> {
@@ -84,7 +92,10 @@ impl<'a> Managers<'a> {
         let mut all = Vec::new();
         for entry in entries.items() {
             let entry = ManagedFieldsEntry::deserialize(entry).ok()?;
-            if !matches!(entry.operation.as_str(), APPLY | UPDATE) || entry.fields_type != FIELDS_TYPE {
+            if !matches!(entry.operation.as_str(), APPLY | UPDATE)
+                || entry.fields_type != FIELDS_TYPE
+                || entry.manager.len() > LONGEST_MANAGER
+            {
                 return None;
             }
             if let Some(version) = kind.versions.iter().find(|version| kind.api_version(version) == entry.api_version) {
@@ -146,10 +157,10 @@ impl<'a> Managers<'a> {
             self.entry(Writer { manager: "before-first-apply", ..writer }, false).fields = fields;
         }
         let Some(applier) = self.all.iter().find(|manager| manager.is(writer, true)) else { return };
-        let former = applier.fields_in(writer.version, stored);
+        let former = fields_in(writer.version, [applier], stored);
         let mut owned = stated(schema, config);
         let others = self.all.iter().filter(|manager| !manager.is(writer, true));
-        owned.extend(others.flat_map(|manager| manager.fields_in(writer.version, stored)));
+        owned.extend(fields_in(writer.version, others, stored));
         retain(schema, merged, &|path| !covers(&former, path) || covers(&owned, path));
     }
 
@@ -184,11 +195,15 @@ impl<'a> Managers<'a> {
         differences: &HashMap<&str, Difference>,
     ) -> Result<()> {
         let mut conflicts = Vec::new();
+        let mut left_by_version = HashMap::new();
         for manager in self.all.iter().filter(|manager| !manager.is(writer, true)) {
             let mut taken = &manager.fields & &differences[manager.version.name].written;
             if !taken.is_empty() && writer.manager == KUBECTL {
-                taken =
-                    &taken - &left_by_client_side_apply(&manager.version.schema, &manager.version.view(stored.clone()));
+                let version = manager.version;
+                let left = left_by_version
+                    .entry(version.name)
+                    .or_insert_with(|| left_by_client_side_apply(&version.schema, &version.view(stored.clone())));
+                taken.retain(|path| !left.contains(path));
             }
             let using = if manager.applies {
                 String::new()
@@ -244,10 +259,11 @@ impl<'a> Managers<'a> {
         self.all.retain(|manager| !manager.fields.is_empty());
         self.all.sort_by(|a, b| (a.applies, &a.time).cmp(&(b.applies, &b.time)));
         let excess = self.all.iter().filter(|manager| !manager.applies).count().saturating_sub(MOST_UPDATERS);
-        for folded in self.all.drain(1..=excess).collect::<Vec<_>>() {
+        if excess > 0 {
+            let folded: Vec<_> = self.all.drain(1..=excess).collect();
             let oldest = &mut self.all[0];
-            oldest.fields.extend(folded.fields_in(oldest.version, stored));
-            (oldest.name, oldest.time) = ("ancient-changes".into(), folded.time);
+            oldest.fields.extend(fields_in(oldest.version, &folded, stored));
+            (oldest.name, oldest.time) = ("ancient-changes".into(), folded[excess - 1].time.clone());
         }
     }
 }

@@ -10,4 +10,4 @@ mod set;
 mod walk;
 
 pub(crate) use apply::{merge, note_last_applied};
-pub(crate) use managers::{Managers, Transition, Writer};
+pub(crate) use managers::{LONGEST_MANAGER, Managers, Transition, Writer};

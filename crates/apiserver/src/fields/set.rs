@@ -12,6 +12,8 @@ pub(super) type FieldSet = BTreeSet<Path>;
 
 /// Marks a node of the tree that is a member itself, besides having members below it.
 const ITSELF: &str = ".";
+/// Each member repeats the steps above it, and each comparison reads them all.
+const MOST_PATH_BYTES: usize = 2048;
 
 /// Whether `set` has `path`, or anything below it.
 pub(super) fn covers(set: &FieldSet, path: &Path) -> bool {
@@ -29,19 +31,21 @@ pub(super) fn encode(set: &FieldSet) -> Value {
     tree
 }
 
+/// Leaves out paths that are too long, so nobody owns those.
 pub(super) fn decode(tree: &Value) -> FieldSet {
-    fn visit(node: &Value, path: &mut Path, set: &mut FieldSet) {
+    fn visit(node: &Value, room: usize, path: &mut Path, set: &mut FieldSet) {
         for (step, child) in node.as_object().into_iter().flatten().filter(|(step, _)| *step != ITSELF) {
+            let Some(room) = room.checked_sub(step.len()) else { continue };
             path.push(step.as_str().into());
             if child.as_object().is_none_or(|below| below.is_empty() || below.contains_key(ITSELF)) {
                 set.insert(path.clone());
             }
-            visit(child, path, set);
+            visit(child, room, path, set);
             path.pop();
         }
     }
     let mut set = FieldSet::new();
-    visit(tree, &mut Path::new(), &mut set);
+    visit(tree, MOST_PATH_BYTES, &mut Path::new(), &mut set);
     set
 }
 

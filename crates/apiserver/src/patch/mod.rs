@@ -8,7 +8,7 @@ use serde::Deserialize;
 use serde_json::Value;
 
 pub use self::strategic::strategic_merge;
-use crate::codec::Budget;
+use crate::codec::{Budget, check_key};
 use crate::error::{ApiError, Result};
 
 pub(crate) const JSON_PATCH: &str = "application/json-patch+json";
@@ -62,6 +62,7 @@ fn apply_operations(object: &mut Value, operations: &[PatchOperation]) -> Result
             PatchOperation::Remove(_) | PatchOperation::Test(_) => None,
         };
         if let Some(value) = written {
+            operation.path().tokens().try_for_each(|key| check_key(&key.decoded())).map_err(ApiError::unprocessable)?;
             budget.spend_on(operation.path().count(), value).map_err(ApiError::too_large)?;
         }
         json_patch::patch_unsafe(object, std::slice::from_ref(operation)).map_err(|error| {

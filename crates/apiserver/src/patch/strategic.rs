@@ -7,6 +7,7 @@ use muster_api::meta::Lenient;
 use muster_api::schema::{List, Type};
 use serde_json::{Map, Value};
 
+use crate::codec::Budget;
 use crate::error::{ApiError, Result};
 
 const DIRECTIVE: &str = "$patch";
@@ -16,19 +17,19 @@ const SET_ORDER: &str = "$setElementOrder/";
 
 /// Applies `patch` to `object`.
 pub fn strategic_merge(schema: &Schema, object: &mut Value, patch: &Value) -> Result<()> {
-    merge(schema, Schema::ROOT, object, patch)
+    merge(schema, Schema::ROOT, object, patch, &mut Budget::default())
         .map_err(|why| ApiError::bad_request(format!("cannot apply the patch: {why}")))
 }
 
-fn merge(schema: &Schema, ty: &Type, target: &mut Value, patch: &Value) -> Result<(), String> {
+fn merge(schema: &Schema, ty: &Type, target: &mut Value, patch: &Value, revisits: &mut Budget) -> Result<(), String> {
     match (ty, patch) {
         (_, Value::Object(patch)) => {
             let old = if let Value::Object(old) = target.take() { old } else { Map::new() };
-            *target = merge_object(schema, ty, old, patch)?.into();
+            *target = merge_object(schema, ty, old, patch, revisits)?.into();
         }
         (Type::List(list), Value::Array(patch)) if list.patch_strategy.is_some() => {
             let old = if let Value::Array(old) = target.take() { old } else { Vec::new() };
-            *target = merge_list(schema, list, old, patch)?.into();
+            *target = merge_list(schema, list, old, patch, revisits)?.into();
         }
         _ => target.clone_from(patch),
     }
@@ -40,6 +41,7 @@ fn merge_object(
     ty: &Type,
     mut object: Map<String, Value>,
     patch: &Map<String, Value>,
+    revisits: &mut Budget,
 ) -> Result<Map<String, Value>, String> {
     match patch.get(DIRECTIVE).map(Lenient::text) {
         None | Some("merge") => {}
@@ -61,7 +63,7 @@ fn merge_object(
             object.remove(name);
         } else if name != DIRECTIVE && name != RETAIN_KEYS && !name.starts_with(SET_ORDER) {
             let child = schema.child(ty, name).unwrap_or(&Type::Any);
-            merge(schema, child, object.entry(name).or_insert(Value::Null), value)?;
+            merge(schema, child, object.entry(name).or_insert(Value::Null), value, revisits)?;
         }
     }
     for (name, order) in patch.iter().filter_map(|(name, order)| Some((name.strip_prefix(SET_ORDER)?, order))) {
@@ -72,7 +74,13 @@ fn merge_object(
     Ok(object)
 }
 
-fn merge_list(schema: &Schema, list: &List, mut items: Vec<Value>, patch: &[Value]) -> Result<Vec<Value>, String> {
+fn merge_list(
+    schema: &Schema,
+    list: &List,
+    mut items: Vec<Value>,
+    patch: &[Value],
+    revisits: &mut Budget,
+) -> Result<Vec<Value>, String> {
     let directed = |directive: &'static str| patch.iter().filter(move |item| item[DIRECTIVE] == directive);
     if directed("replace").next().is_some() {
         items.clear();
@@ -85,6 +93,7 @@ fn merge_list(schema: &Schema, list: &List, mut items: Vec<Value>, patch: &[Valu
         items.iter().enumerate().map(|(index, item)| (identity(list, item).clone(), index)).collect();
     let changes: Vec<Value> =
         patch.iter().filter(|item| !matches!(item[DIRECTIVE].text(), "replace" | "delete")).cloned().collect();
+    let mut visited = HashSet::new();
     for change in &changes {
         let key = identity(list, change);
         if key.is_null() {
@@ -94,7 +103,11 @@ fn merge_list(schema: &Schema, list: &List, mut items: Vec<Value>, patch: &[Valu
         if index == items.len() {
             items.push(Value::Null);
         }
-        merge(schema, &list.item, &mut items[index], change)?;
+        // A key may repeat, as a port's does for TCP and UDP, but each merge may scan the whole item again.
+        if !visited.insert(index) {
+            revisits.spend_on(0, &items[index]).map_err(|_| "it repeats a merge key too often")?;
+        }
+        merge(schema, &list.item, &mut items[index], change, revisits)?;
     }
     // Kubernetes puts new items first.
     items.rotate_left(existing);

@@ -9,6 +9,7 @@ use http::StatusCode;
 use http_body_util::{BodyExt, StreamBody};
 use hyper::body::Frame;
 use muster_api::kind::Column;
+use muster_api::meta::Lenient;
 use muster_api::{Kind, Version};
 use muster_store::{Entry, Revision};
 use serde_json::value::RawValue;
@@ -94,16 +95,20 @@ impl Renderer {
     }
 
     pub(crate) fn list(&self, metadata: &Value, entries: Vec<Arc<Entry>>) -> Result<Response> {
-        let mut chunks =
-            ListChunks { renderer: self.clone(), opening: Some(self.opening(metadata)), entries: entries.into_iter() };
-        if self.yaml || chunks.entries.len() <= 64 {
-            let json = chunks.by_ref().collect::<Result<Vec<_>>>()?.concat();
-            return self.respond(StatusCode::OK, json);
+        let (media_type, opening) = if self.yaml {
+            (YAML, self.yaml_opening(metadata, entries.is_empty())?)
+        } else {
+            (JSON, self.opening(metadata))
+        };
+        let chunks = ListChunks { renderer: self.clone(), opening: Some(opening), entries: entries.into_iter() };
+        if chunks.entries.len() <= 64 {
+            return Ok(respond(StatusCode::OK, media_type, chunks.collect::<Result<Vec<_>>>()?.concat()));
         }
-        // Too late for a Status: on an error the client gets JSON that is cut short.
-        let frames = chunks
-            .map_while(|chunk| Some(Ok(Frame::data(chunk.inspect_err(|error| tracing::error!(%error)).ok()?.into()))));
-        Ok(respond_with(StatusCode::OK, JSON, StreamBody::new(futures::stream::iter(frames)).boxed_unsync()))
+        // Too late for a Status. YAML that is merely cut short would pass for a shorter list, so leave a bracket open.
+        let frames = chunks.map(|chunk| {
+            Ok(Frame::data(chunk.inspect_err(|error| tracing::error!(%error)).unwrap_or_else(|_| b"[".into()).into()))
+        });
+        Ok(respond_with(StatusCode::OK, media_type, StreamBody::new(futures::stream::iter(frames)).boxed_unsync()))
     }
 
     /// Appends one line of a watch.
@@ -130,8 +135,7 @@ impl Renderer {
         if !self.yaml {
             return Ok(respond(code, JSON, json));
         }
-        let value: Value = serde_json::from_slice(&json).map_err(ApiError::internal)?;
-        Ok(respond(code, YAML, serde_saphyr::to_string(&value).map_err(ApiError::internal)?))
+        Ok(respond(code, YAML, to_yaml(&parse(&json)?)?))
     }
 
     /// A list or a table, up to its first item.
@@ -144,6 +148,26 @@ impl Renderer {
             None => format!(r#"{{"kind":"{kind}List","apiVersion":"{api_version}","metadata":{metadata},"items":["#),
         }
         .into()
+    }
+
+    fn yaml_opening(&self, metadata: &Value, empty: bool) -> Result<Vec<u8>> {
+        let items = if self.columns.is_some() { "rows" } else { "items" };
+        let mut head = parse(&[&self.opening(metadata), b"]}".as_slice()].concat())?;
+        head.remove(items);
+        Ok([to_yaml(&head)?.as_str(), items, if empty { ": []\n" } else { ":\n" }].concat().into())
+    }
+
+    fn write_list_item(&self, out: &mut Vec<u8>, entry: &Entry, is_last: bool) -> Result<()> {
+        let start = out.len();
+        self.write_item(out, entry, entry.revision)?;
+        if self.yaml {
+            let item = parse(&out[start..])?;
+            out.truncate(start);
+            append(out, [&to_yaml(&Value::Array(vec![item]))?]);
+        } else if !is_last {
+            out.push(b',');
+        }
+        Ok(())
     }
 
     fn write_alone(&self, out: &mut Vec<u8>, entry: &Entry, revision: Revision) -> Result<()> {
@@ -183,8 +207,7 @@ impl Renderer {
         out.extend_from_slice(metadata);
         match (form, self.view, rest) {
             (Form::Whole, Some(view), [b',', fields @ ..]) => {
-                let mut content: Value =
-                    serde_json::from_slice(&[b"{", fields].concat()).map_err(ApiError::internal)?;
+                let mut content = parse(&[b"{", fields].concat())?;
                 view(&mut content);
                 let brace = out.len();
                 serde_json::to_writer(&mut *out, &content).map_err(ApiError::internal)?;
@@ -194,6 +217,14 @@ impl Renderer {
         }
         Ok(())
     }
+}
+
+fn parse(json: &[u8]) -> Result<Value> {
+    serde_json::from_slice(json).map_err(ApiError::internal)
+}
+
+fn to_yaml(value: &Value) -> Result<String> {
+    serde_saphyr::to_string(value).map_err(ApiError::internal)
 }
 
 fn append<const N: usize>(out: &mut Vec<u8>, parts: [&str; N]) {
@@ -213,18 +244,17 @@ impl Iterator for ListChunks {
     fn next(&mut self) -> Option<Self::Item> {
         let mut chunk = self.opening.take()?;
         while let Some(entry) = self.entries.next() {
-            if let Err(error) = self.renderer.write_item(&mut chunk, &entry, entry.revision) {
+            if let Err(error) = self.renderer.write_list_item(&mut chunk, &entry, self.entries.len() == 0) {
                 return Some(Err(error));
-            }
-            if self.entries.len() > 0 {
-                chunk.push(b',');
             }
             if chunk.len() >= CHUNK_BYTES {
                 self.opening = Some(Vec::with_capacity(CHUNK_BYTES + 4096));
                 return Some(Ok(chunk));
             }
         }
-        chunk.extend_from_slice(b"]}\n");
+        if !self.renderer.yaml {
+            chunk.extend_from_slice(b"]}\n");
+        }
         Some(Ok(chunk))
     }
 }

@@ -6,6 +6,7 @@ use http::StatusCode;
 use http::header::USER_AGENT;
 use muster_api::kind::{Action, Status};
 use muster_api::meta::Lenient;
+use muster_api::validation::FieldError;
 use muster_store::{Entry, WriteError};
 use serde_json::{Value, json};
 
@@ -13,13 +14,14 @@ use super::update::{Current, Intent};
 use super::{Call, stored};
 use crate::codec::{self, Document, JSON, MOST_BYTES};
 use crate::error::{ApiError, Result};
-use crate::fields::{self, Writer};
+use crate::fields::{self, LONGEST_MANAGER, Writer};
 use crate::handler::{Response, header, respond};
 use crate::patch::{self, APPLY_PATCH, Patch};
 use crate::query::validate_options;
 use crate::route::{Route, Target, Verb};
 
-const LONGEST_MANAGER: usize = 128;
+/// Room above the largest object for what the server adds to it: once for updates, and once more for its deletion.
+const HEADROOM_BYTES: usize = 1024;
 const MOST_COMPLAINTS: usize = 16;
 /// How many random suffixes `generateName` gets before a clash is the client's to retry.
 const NAME_ATTEMPTS: usize = 8;
@@ -73,8 +75,12 @@ impl Call<'_> {
             let value = patch.apply(shown, &self.version.schema)?;
             warnings.clear();
             // The patch itself was readable, so what is wrong with its result is invalid, not a bad request.
-            let object = self.decode_object(Document { value, duplicates: duplicates.clone() }, warnings);
-            self.finish_update(current, self.identify(object.map_err(ApiError::unprocessable)?)?, Intent::Update)
+            let object = self.decode_object(
+                Document { value, duplicates: duplicates.clone() },
+                warnings,
+                ApiError::unprocessable,
+            )?;
+            self.finish_update(current, self.identify(object)?, Intent::Update)
         };
         self.renderer.object(StatusCode::OK, &*self.modify(propose).await?)
     }
@@ -164,13 +170,15 @@ impl Call<'_> {
         object: &Value,
     ) -> Result<Option<Arc<Entry>>> {
         let value = stored::encode(object)?;
-        if value.len() > MOST_BYTES && current.is_none_or(|current| value.len() > current.entry.value.len() + 1024) {
+        let finished = is_finished(object);
+        let headroom = HEADROOM_BYTES * if object["metadata"]["deletionTimestamp"].is_null() { 1 } else { 2 };
+        let ceiling = current.map_or(MOST_BYTES, |current| current.entry.value.len().max(MOST_BYTES + headroom));
+        if value.len() > ceiling && !finished {
             return Err(ApiError::too_large(format!("an object may have {MOST_BYTES} bytes")));
         }
         let expected = current.map(|current| current.entry.revision);
         let unstored =
             |value: Vec<u8>, revision| Some(Arc::new(Entry { key: key.into(), revision, value: value.into() }));
-        let finished = is_finished(object);
         if dry_run || (!finished && current.is_some_and(|current| *current.entry.value == *value)) {
             let taken = current.is_none() && self.api.store.get(key).is_some();
             return Ok(unstored(value, expected.unwrap_or_default()).filter(|_| !taken));
@@ -191,25 +199,38 @@ impl Call<'_> {
     }
 
     fn conform(&self, document: Document, warnings: &mut Vec<String>) -> Result<Value> {
-        self.identify(self.decode_object(document, warnings).map_err(ApiError::bad_request)?)
+        self.identify(self.decode_object(document, warnings, ApiError::bad_request)?)
     }
 
     /// Leaves only what this version knows, and deals with the rest as `fieldValidation` says.
-    fn decode_object(&self, document: Document, warnings: &mut Vec<String>) -> Result<Value, String> {
+    fn decode_object(
+        &self,
+        document: Document,
+        warnings: &mut Vec<String>,
+        refuse: fn(String) -> ApiError,
+    ) -> Result<Value> {
         let Document { value: mut object, duplicates } = document;
         for (field, expected) in [("apiVersion", &*self.kind.api_version(self.version)), ("kind", self.kind.name)] {
             if let Some(given) =
                 object.remove(field).filter(|given| given != expected && given != "" && !given.is_null())
             {
-                return Err(format!(
+                return Err(refuse(format!(
                     "the {field} in the data ({given}) does not match the expected {field} ({expected})"
-                ));
+                )));
             }
         }
         let unreadable = |why: &dyn std::fmt::Display| {
-            format!("{0} in version {1:?} cannot be handled as a {0}: {why}", self.kind.name, self.version.name)
+            refuse(format!("{0} in version {1:?} cannot be handled as a {0}: {why}", self.kind.name, self.version.name))
         };
-        let unknown = self.version.schema.prune(&mut object).map_err(|mismatch| unreadable(&mismatch))?;
+        let pruned = self.version.schema.prune(&mut object);
+        if let Err(mismatch) = &pruned
+            && mismatch.is_about_a_quantity()
+        {
+            let message = format!("Invalid value: must be {}", mismatch.expected);
+            let error = FieldError { field: mismatch.path.clone(), reason: "FieldValueInvalid", message };
+            ApiError::unless_valid(self.kind.group, self.kind.name, object["metadata"]["name"].text(), vec![error])?;
+        }
+        let unknown = pruned.map_err(|mismatch| unreadable(&mismatch))?;
         let complain = |what: &str, path: &String| format!("{what} field {:?}", &path[..path.floor_char_boundary(200)]);
         let complaints = duplicates.iter().map(|path| complain("duplicate", path));
         let complaints: Vec<_> =
