@@ -111,7 +111,8 @@ pub enum WriteError {
 /// Memory limits of a store.
 #[derive(Clone, Copy, Debug)]
 pub struct Limits {
-    /// The size of the history that watches resume from and later pages are read from.
+    /// The size of the history that watches resume from and later pages are read from. The last two seconds of
+    /// writes may take four times as much, and the latest commit is kept whatever its size.
     pub history_bytes: usize,
 }
 
@@ -160,6 +161,11 @@ impl Store {
         value: Option<Vec<u8>>,
     ) -> Result<Event, WriteError> {
         self.writer.submit(key.into(), expected, value.map(Vec::into_boxed_slice)).await
+    }
+
+    /// Why every write fails until the store is reopened, if the disk has failed.
+    pub fn failure(&self) -> Option<&WriteError> {
+        self.writer.failure()
     }
 
     /// Follows the writes after revision `after` to keys that start with `prefix`.

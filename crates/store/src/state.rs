@@ -3,10 +3,16 @@
 use std::collections::{BTreeMap, VecDeque};
 use std::ops::Bound;
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use itertools::{EitherOrBoth, Itertools};
 
 use crate::{Entry, Event, Limits, Page, Range, ReadError, Revision};
+
+/// How long a burst may overfill the history, so that watchers who keep up get to read it.
+const BURST_TIME: Duration = Duration::from_secs(2);
+/// By how many times it may.
+const BURST_FACTOR: usize = 4;
 
 pub(crate) struct State {
     revision: Revision,
@@ -14,13 +20,15 @@ pub(crate) struct State {
     /// The latest events, one per revision, ending at `revision`.
     history: VecDeque<Event>,
     history_bytes: usize,
+    /// The time and first revision of each commit within `BURST_TIME` of the latest.
+    recent_commits: VecDeque<(Instant, Revision)>,
     limits: Limits,
 }
 
 impl State {
     pub(crate) fn new(revision: Revision, entries: Vec<Entry>, limits: Limits) -> Self {
         let entries = entries.into_iter().map(|entry| (Arc::clone(&entry.key), Arc::new(entry))).collect();
-        Self { revision, entries, history: VecDeque::new(), history_bytes: 0, limits }
+        Self { revision, entries, history: VecDeque::new(), history_bytes: 0, recent_commits: VecDeque::new(), limits }
     }
 
     pub(crate) fn revision(&self) -> Revision {
@@ -31,18 +39,34 @@ impl State {
         self.entries.get(key)
     }
 
-    pub(crate) fn apply(&mut self, event: Event) {
-        match &event.after {
-            Some(entry) => self.entries.insert(Arc::clone(&event.key), Arc::clone(entry)),
-            None => self.entries.remove(&event.key),
-        };
-        self.revision = event.revision;
-        self.history_bytes += weight(&event);
-        self.history.push_back(event);
-        while self.history_bytes > self.limits.history_bytes
-            && let Some(oldest) = self.history.pop_front()
-        {
-            self.history_bytes -= weight(&oldest);
+    pub(crate) fn apply(&mut self, commit: Vec<Event>, now: Instant) {
+        let first = self.revision + 1;
+        for event in commit {
+            match &event.after {
+                Some(entry) => self.entries.insert(Arc::clone(&event.key), Arc::clone(entry)),
+                None => self.entries.remove(&event.key),
+            };
+            self.revision = event.revision;
+            self.history_bytes += weight(&event);
+            self.history.push_back(event);
+        }
+        self.recent_commits.push_back((now, first));
+        while self.recent_commits.front().is_some_and(|(time, _)| now - *time > BURST_TIME) {
+            self.recent_commits.pop_front();
+        }
+        // No watcher has seen this commit yet, so it stays whatever its size.
+        self.trim_before(first);
+    }
+
+    fn trim_before(&mut self, kept: Revision) {
+        let first_recent = self.recent_commits.front().map_or(kept, |(_, revision)| *revision);
+        while let Some(oldest) = self.history.front().filter(|oldest| oldest.revision < kept) {
+            let factor = if oldest.revision < first_recent { 1 } else { BURST_FACTOR };
+            if self.history_bytes <= self.limits.history_bytes.saturating_mul(factor) {
+                break;
+            }
+            self.history_bytes -= weight(oldest);
+            self.history.pop_front();
         }
     }
 

@@ -1,4 +1,5 @@
 use std::collections::BTreeMap;
+use std::time::{Duration, Instant};
 
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
@@ -63,7 +64,7 @@ async fn a_watcher_that_lags_is_told_and_holds_nobody_up() {
     let folder = tempfile::tempdir().unwrap();
     let store = Store::open(folder.path(), Limits { history_bytes: 1000 }).unwrap();
     let mut idle = store.watch("", store.revision());
-    for i in 0..50 {
+    for i in 0..100 {
         create(&store, &format!("k{i}"), "v").await;
     }
     assert!(matches!(idle.next().await, Err(ReadError::Compacted { .. })));
@@ -78,6 +79,28 @@ async fn a_waiting_watcher_wakes_only_for_its_prefix() {
     create(&store, "a/1", "").await;
     let revision = create(&store, "b/1", "").await;
     assert_eq!(waiting.await.unwrap().iter().map(|event| event.revision).collect::<Vec<_>>(), [revision]);
+}
+
+/// Commits `count` deletions of a little over 10 kB each, and returns how many events the history then holds.
+fn commit_large(state: &mut State, count: Revision, now: Instant) -> usize {
+    let before = Arc::new(Entry { key: "k".into(), revision: 0, value: vec![0; 10_000].into() });
+    let event = |revision| Event { revision, key: "k".into(), before: Some(Arc::clone(&before)), after: None };
+    state.apply((1..=count).map(|index| event(state.revision() + index)).collect(), now);
+    (0..).find_map(|after| Some(state.since(after).ok()?.count())).unwrap()
+}
+
+#[test]
+fn the_latest_commit_is_kept_whatever_its_size() {
+    let mut state = State::new(0, Vec::new(), Limits { history_bytes: 21_000 });
+    assert_eq!(commit_large(&mut state, 128, Instant::now()), 128);
+}
+
+#[test]
+fn a_burst_overfills_the_history_only_so_far_and_so_long() {
+    let (mut state, start) = (State::new(0, Vec::new(), Limits { history_bytes: 21_000 }), Instant::now());
+    let held = [(5, 0), (1, 1), (5, 2), (1, 5)]
+        .map(|(count, second)| commit_large(&mut state, count, start + Duration::from_secs(second)));
+    assert_eq!(held, [5, 6, 8, 2]);
 }
 
 type Model = BTreeMap<String, (Revision, u8)>;

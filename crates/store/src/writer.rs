@@ -1,8 +1,9 @@
 //! The one thread that writes. Requests that arrive during a sync share the next one.
 
 use std::collections::HashMap;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::thread::JoinHandle;
+use std::time::Instant;
 
 use parking_lot::RwLock;
 use tokio::sync::{mpsc, oneshot, watch};
@@ -25,6 +26,7 @@ type Reply = oneshot::Sender<Result<Event, WriteError>>;
 pub(crate) struct Writer {
     requests: mpsc::Sender<Request>,
     commits: watch::Receiver<()>,
+    failure: Arc<OnceLock<WriteError>>,
     /// Dropped after `requests`, whose closing ends the thread.
     _thread: JoinOnDrop,
 }
@@ -33,8 +35,16 @@ impl Writer {
     pub(crate) fn start(disk: Disk, state: Arc<RwLock<State>>) -> Self {
         let (requests, inbox) = mpsc::channel(4 * LARGEST_BATCH);
         let (announce, commits) = watch::channel(());
-        let thread = std::thread::spawn(move || run(disk, &state, inbox, &announce));
-        Self { requests, commits, _thread: JoinOnDrop(Some(thread)) }
+        let failure = Arc::new(OnceLock::new());
+        let thread = std::thread::spawn({
+            let failure = Arc::clone(&failure);
+            move || run(disk, &state, inbox, &announce, &failure)
+        });
+        Self { requests, commits, failure, _thread: JoinOnDrop(Some(thread)) }
+    }
+
+    pub(crate) fn failure(&self) -> Option<&WriteError> {
+        self.failure.get()
     }
 
     pub(crate) fn commits(&self) -> watch::Receiver<()> {
@@ -54,28 +64,32 @@ impl Writer {
     }
 }
 
-fn run(mut disk: Disk, state: &RwLock<State>, mut inbox: mpsc::Receiver<Request>, announce: &watch::Sender<()>) {
+fn run(
+    mut disk: Disk,
+    state: &RwLock<State>,
+    mut inbox: mpsc::Receiver<Request>,
+    announce: &watch::Sender<()>,
+    failure: &OnceLock<WriteError>,
+) {
     let mut requests = Vec::new();
-    let mut failure = None;
     while inbox.blocking_recv_many(&mut requests, LARGEST_BATCH) > 0 {
         let decided = decide(&state.read(), requests.drain(..));
         let events: Vec<Event> = decided.iter().filter_map(|(_, event)| event.clone()).collect();
-        if failure.is_none() && !events.is_empty() {
+        if failure.get().is_none() && !events.is_empty() {
             match disk.commit(&events) {
                 Ok(()) => {
-                    let mut state = state.write();
-                    events.into_iter().for_each(|event| state.apply(event));
+                    state.write().apply(events, Instant::now());
                     announce.send_replace(());
                 }
                 Err(error) => {
                     tracing::error!(%error, "the store cannot write; restart once the disk is sound");
-                    failure = Some(WriteError::Disk(error.to_string()));
+                    failure.get_or_init(|| WriteError::Disk(error.to_string()));
                 }
             }
         }
         // Conflicts wait for the commit too, so that a caller who retries reads what it lost to.
         for (reply, event) in decided {
-            let _ = reply.send(failure.clone().map_or_else(|| event.ok_or(WriteError::Conflict), Err));
+            let _ = reply.send(failure.get().cloned().map_or_else(|| event.ok_or(WriteError::Conflict), Err));
         }
     }
 }
