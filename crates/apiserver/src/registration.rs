@@ -1,6 +1,7 @@
 //! Tells a cluster to send requests here, with an ExternalName Service and an APIService for each version.
 //!
-//! An APIService is ours if it trusts our certificate authority. No other is ever changed or deleted.
+//! An APIService is ours if it trusts our certificate authority. The Service is ours if Muster made it and no
+//! APIService but ours leads to it. Nothing else is ever changed or deleted.
 
 use std::time::Duration;
 
@@ -15,6 +16,7 @@ use tokio::time::Instant;
 use crate::discovery::{GroupVersion, version_priority};
 
 const API_SERVICES: &str = "/apis/apiregistration.k8s.io/v1/apiservices";
+const NAME_LABEL: &str = "app.kubernetes.io/name";
 /// How long the cluster gets to reach this server.
 const PATIENCE: Duration = Duration::from_secs(30);
 
@@ -29,6 +31,14 @@ pub enum Error {
          or if it is gone delete the APIServices labelled app.kubernetes.io/name=muster"
     )]
     Taken(String),
+    #[error(
+        "another Muster installation holds the Service {service}, for the APIService {api_service}; stop it, \
+         or run `muster apiserver` with another --service, \
+         or if it is gone delete the APIServices labelled app.kubernetes.io/name=muster"
+    )]
+    ServiceTaken { service: String, api_service: String },
+    #[error("Muster did not make the Service {0}; delete it, or run `muster apiserver` with another --service")]
+    ForeignService(String),
     #[error("the cluster did not reach this server within {PATIENCE:?}: {0}")]
     Unreachable(String),
 }
@@ -53,6 +63,27 @@ impl Endpoint {
     pub fn certificate_name(&self) -> String {
         format!("{}.{}.svc", self.service, self.namespace)
     }
+
+    fn owns(&self, api_service: &Value) -> bool {
+        api_service["spec"]["caBundle"] == BASE64_STANDARD.encode(&self.authority)
+    }
+
+    /// Fails unless the Service, which may not exist, is ours to make, change and delete.
+    fn check_service(&self, service: Option<&Value>, api_services: &[Value]) -> Result<(), Error> {
+        let name = format!("{}/{}", self.namespace, self.service);
+        let made_by_muster =
+            |it: &Value| it["spec"]["type"] == "ExternalName" && it["metadata"]["labels"][NAME_LABEL] == "muster";
+        if !service.is_none_or(made_by_muster) {
+            return Err(Error::ForeignService(name));
+        }
+        let is_service = |it: &Value| it["namespace"] == self.namespace && it["name"] == self.service;
+        match api_services.iter().find(|it| is_service(&it["spec"]["service"]) && !self.owns(it)) {
+            Some(other) => {
+                Err(Error::ServiceTaken { service: name, api_service: other["metadata"]["name"].text().into() })
+            }
+            None => Ok(()),
+        }
+    }
 }
 
 /// The API versions that are this server's to register.
@@ -70,13 +101,16 @@ impl Registration {
         for GroupVersion { group, version, .. } in GroupVersion::all(kinds) {
             let name = format!("{version}.{group}");
             match existing["items"].items().iter().find(|it| it["metadata"]["name"] == name) {
-                Some(other) if !registration.owns(other) && group == MUSTER_GROUP => return Err(Error::Taken(name)),
-                Some(other) if !registration.owns(other) => {
+                Some(other) if !registration.endpoint.owns(other) && group == MUSTER_GROUP => {
+                    return Err(Error::Taken(name));
+                }
+                Some(other) if !registration.endpoint.owns(other) => {
                     tracing::info!("the cluster serves {group}/{version} itself")
                 }
                 _ => registration.versions.push((group, version)),
             }
         }
+        registration.own_service().await?;
         for kind in kinds.iter_mut() {
             kind.versions.retain(|version| registration.versions.contains(&(kind.group, version.name)));
         }
@@ -93,7 +127,7 @@ impl Registration {
                 .await?;
         }
         let spec = json!({ "type": "ExternalName", "externalName": host });
-        self.ensure(&self.services(), service, spec, |it| it["spec"]["type"] == "ExternalName").await?;
+        self.ensure(&self.services(), service, spec, self.own_service().await?).await?;
         let register = async |(group, version): &(&str, &str)| {
             // The cluster ranks a group by its highest entry, and its own for this one is 16600.
             let group_priority = if *group == SCHEDULING_GROUP { 16_600 } else { 1000 };
@@ -102,7 +136,12 @@ impl Registration {
                 "service": { "namespace": namespace, "name": service, "port": port },
                 "groupPriorityMinimum": group_priority, "versionPriority": version_priority(version),
             });
-            self.ensure(API_SERVICES, &format!("{version}.{group}"), spec, |it| self.owns(it)).await?;
+            let name = format!("{version}.{group}");
+            let existing = self.client.find::<Value>(&format!("{API_SERVICES}/{name}")).await?;
+            if existing.as_ref().is_some_and(|it| !self.endpoint.owns(it)) {
+                return Err(Error::Taken(name));
+            }
+            self.ensure(API_SERVICES, &name, spec, existing).await?;
             self.await_traffic(group, version).await
         };
         // A dispatcher takes Muster's own group as the sign that the others are there.
@@ -117,46 +156,44 @@ impl Registration {
     /// Removes the APIServices, and then their Service.
     pub async fn unregister(&self) -> Result<(), Error> {
         for (group, version) in &self.versions {
-            self.remove(&format!("{API_SERVICES}/{version}.{group}"), |it| self.owns(it)).await?;
+            let existing = self.client.find::<Value>(&format!("{API_SERVICES}/{version}.{group}")).await?;
+            self.remove(API_SERVICES, existing.filter(|it| self.endpoint.owns(it))).await?;
         }
-        self.remove(&format!("{}/{}", self.services(), self.endpoint.service), |it| {
-            it["spec"]["externalName"] == self.endpoint.host
-        })
-        .await
+        let service = match self.own_service().await {
+            Err(Error::ServiceTaken { .. } | Error::ForeignService(_)) => None,
+            service => service?,
+        };
+        self.remove(&self.services(), service.filter(|it| it["spec"]["externalName"] == self.endpoint.host)).await
     }
 
     fn services(&self) -> String {
         format!("/api/v1/namespaces/{}/services", self.endpoint.namespace)
     }
 
-    fn owns(&self, api_service: &Value) -> bool {
-        api_service["spec"]["caBundle"] == BASE64_STANDARD.encode(&self.endpoint.authority)
+    /// The Service as it is now, if it exists. Fails if it is not ours.
+    async fn own_service(&self) -> Result<Option<Value>, Error> {
+        let service = self.client.find::<Value>(&format!("{}/{}", self.services(), self.endpoint.service)).await?;
+        let api_services: Value = self.client.call(Request::get(API_SERVICES)).await?;
+        self.endpoint.check_service(service.as_ref(), api_services["items"].items())?;
+        Ok(service)
     }
 
-    async fn ensure(
-        &self,
-        collection: &str,
-        name: &str,
-        spec: Value,
-        is_ours: impl Fn(&Value) -> bool,
-    ) -> Result<(), Error> {
-        let path = format!("{collection}/{name}");
-        let mut object =
-            json!({ "metadata": { "name": name, "labels": { "app.kubernetes.io/name": "muster" } }, "spec": spec });
-        let request = match self.client.find::<Value>(&path).await? {
+    async fn ensure(&self, collection: &str, name: &str, spec: Value, existing: Option<Value>) -> Result<(), Error> {
+        let mut object = json!({ "metadata": { "name": name, "labels": { NAME_LABEL: "muster" } }, "spec": spec });
+        let request = match existing {
             None => Request::post(collection, &object),
-            Some(existing) if is_ours(&existing) => {
+            Some(existing) => {
                 object["metadata"]["uid"] = existing["metadata"]["uid"].clone();
-                Request::merge(path, &object)
+                Request::merge(format!("{collection}/{name}"), &object)
             }
-            Some(_) => return Err(Error::Taken(name.into())),
         };
         self.client.send(request).await?;
         Ok(())
     }
 
-    async fn remove(&self, path: &str, is_ours: impl Fn(&Value) -> bool) -> Result<(), Error> {
-        if let Some(existing) = self.client.find::<Value>(path).await?.filter(is_ours) {
+    async fn remove(&self, collection: &str, existing: Option<Value>) -> Result<(), Error> {
+        if let Some(existing) = existing {
+            let path = format!("{collection}/{}", existing["metadata"]["name"].text());
             self.client.send(Request::delete(path, existing["metadata"]["uid"].as_str())).await?;
         }
         Ok(())
@@ -174,5 +211,35 @@ impl Registration {
         }
         let api_service: Value = self.client.call(Request::get(format!("{API_SERVICES}/{version}.{group}"))).await?;
         Err(Error::Unreachable(api_service.condition("Available")["message"].text().into()))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Checks the Service `muster`, given the authority of each APIService and the Service that it leads to.
+    fn check(service: Option<&Value>, api_services: &[(&str, &str)]) -> Result<(), Error> {
+        let [namespace, name, host, authority] = ["system", "muster", "localhost", "ours"].map(String::from);
+        let api_service = |(authority, name): &(&str, &str)| {
+            let service = json!({ "namespace": namespace, "name": name });
+            let spec = json!({ "caBundle": BASE64_STANDARD.encode(authority), "service": service });
+            json!({ "metadata": { "name": "v1beta1.scheduling.k8s.io" }, "spec": spec })
+        };
+        let api_services: Vec<_> = api_services.iter().map(api_service).collect();
+        Endpoint { namespace, service: name, host, port: 1, authority }.check_service(service, &api_services)
+    }
+
+    #[test]
+    fn the_service_is_ours_unless_another_made_it_or_depends_on_it() {
+        let made = json!({ "metadata": { "labels": { NAME_LABEL: "muster" } }, "spec": { "type": "ExternalName" } });
+        for service in [None, Some(&made)] {
+            assert!(check(service, &[]).is_ok());
+            assert!(check(service, &[("ours", "muster"), ("theirs", "native")]).is_ok());
+            let error = check(service, &[("theirs", "muster")]).unwrap_err().to_string();
+            assert!(error.contains("Service system/muster, for the APIService v1beta1.scheduling.k8s.io"), "{error}");
+        }
+        let unlabelled = json!({ "spec": { "type": "ExternalName" } });
+        assert!(matches!(check(Some(&unlabelled), &[]), Err(Error::ForeignService(_))));
     }
 }
