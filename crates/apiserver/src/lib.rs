@@ -19,6 +19,7 @@ mod render;
 mod rest;
 mod route;
 pub mod selector;
+mod stall;
 
 #[cfg(test)]
 mod tests;

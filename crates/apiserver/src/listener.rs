@@ -4,8 +4,9 @@ use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::Duration;
 
+use hyper::rt::Executor;
 use hyper::service::service_fn;
-use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
+use hyper_util::rt::{TokioIo, TokioTimer};
 use hyper_util::server::conn::auto;
 use hyper_util::server::graceful::{GracefulShutdown, Watcher};
 use muster_pki::Credentials;
@@ -21,6 +22,7 @@ use tokio_rustls::TlsAcceptor;
 
 use crate::auth::Peer;
 use crate::handler::Api;
+use crate::stall::{self, Cancellable};
 
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
 const DRAIN_TIMEOUT: Duration = Duration::from_secs(3);
@@ -50,7 +52,7 @@ pub(crate) async fn serve(listener: TcpListener, tls: TlsAcceptor, api: Arc<Api>
         match accepted {
             Ok((socket, _)) => {
                 let connection = converse(socket, tls.clone(), Arc::clone(&api), connections.watcher());
-                tokio::spawn(async {
+                Cancellable.execute(async {
                     if let Err(error) = connection.await {
                         tracing::debug!(%error, "a connection failed");
                     }
@@ -78,9 +80,9 @@ async fn converse(
     let peer = Arc::new(Peer::new(stream.get_ref().1.peer_certificates().unwrap_or_default().to_vec()));
     let service = service_fn(move |request| {
         let (api, peer) = (Arc::clone(&api), Arc::clone(&peer));
-        async move { Ok::<_, Infallible>(api.handle(&peer, request).await) }
+        async move { Ok::<_, Infallible>(api.handle(&peer, request).await.map(stall::guard)) }
     });
-    let mut http = auto::Builder::new(TokioExecutor::new());
+    let mut http = auto::Builder::new(Cancellable);
     http.http1().timer(TokioTimer::new()).header_read_timeout(Duration::from_secs(120));
     http.http2()
         .timer(TokioTimer::new())
