@@ -8,7 +8,8 @@ use bytes::Bytes;
 use http::header::{ACCEPT, CONTENT_TYPE, HeaderName, WARNING};
 use http::{HeaderMap, HeaderValue, Request, StatusCode};
 use http_body_util::combinators::UnsyncBoxBody;
-use http_body_util::{BodyExt, Full, LengthLimitError, Limited};
+use http_body_util::{BodyExt, Full, LengthLimitError, Limited, StreamBody};
+use hyper::body::Frame;
 use muster_api::Kind;
 use muster_api::kind::Status;
 use muster_store::Store;
@@ -21,11 +22,13 @@ use crate::codec::{JSON, MOST_BYTES};
 use crate::discovery::Documents;
 use crate::error::{ApiError, Result};
 use crate::query::Query;
-use crate::render::Renderer;
+use crate::render::{CHUNK_BYTES, Renderer};
 use crate::rest::Call;
 use crate::route::{Route, Target, Verb};
 
 const BODY_TIMEOUT: Duration = Duration::from_secs(60);
+/// What a connection has been handed cannot be taken back from a client that stalls, so more goes out in chunks.
+const LARGEST_UNCHUNKED: usize = 1 << 20;
 
 pub(crate) type Body = UnsyncBoxBody<Bytes, Infallible>;
 pub(crate) type Response = http::Response<Body>;
@@ -58,7 +61,11 @@ impl Api {
         B: hyper::body::Body<Error: std::error::Error + Send + Sync + 'static>,
     {
         if matches!(request.uri().path(), "/healthz" | "/livez" | "/readyz") {
-            return respond(StatusCode::OK, "text/plain", "ok");
+            // Only a restart mends a failed store, so liveness fails too.
+            return match self.store.failure() {
+                None => respond(StatusCode::OK, "text/plain", "ok"),
+                Some(failure) => respond(StatusCode::INTERNAL_SERVER_ERROR, "text/plain", failure.to_string()),
+            };
         }
         let span = tracing::info_span!("request", otel.kind = "server", method = %request.method(), path = request.uri().path());
         let traceparent = header(request.headers(), HeaderName::from_static(muster_telemetry::TRACEPARENT));
@@ -146,7 +153,15 @@ pub(crate) fn header(headers: &HeaderMap, name: HeaderName) -> &str {
 }
 
 pub(crate) fn respond(code: StatusCode, content_type: &'static str, body: impl Into<Bytes>) -> Response {
-    respond_with(code, content_type, Full::new(body.into()).boxed_unsync())
+    let body: Bytes = body.into();
+    if body.len() <= LARGEST_UNCHUNKED {
+        return respond_with(code, content_type, Full::new(body).boxed_unsync());
+    }
+    // Copies, because a slice would keep the whole alive.
+    let frames = (0..body.len())
+        .step_by(CHUNK_BYTES)
+        .map(move |start| Ok(Frame::data(Bytes::copy_from_slice(&body[start..body.len().min(start + CHUNK_BYTES)]))));
+    respond_with(code, content_type, StreamBody::new(futures::stream::iter(frames)).boxed_unsync())
 }
 
 pub(crate) fn respond_with(code: StatusCode, content_type: &'static str, body: Body) -> Response {

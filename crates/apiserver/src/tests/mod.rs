@@ -4,6 +4,7 @@ mod apply;
 mod bodies;
 mod patches;
 mod reads;
+mod responses;
 mod selectors;
 mod writes;
 
