@@ -45,3 +45,9 @@ pub(crate) fn self_exclusions(pod: Subject<'_>) -> impl Iterator<Item = &Text> {
     let own = pod.needs.anti_affinity.iter().filter(move |tally| pod.is_in(**tally));
     own.map(move |tally| &pod.cluster.census.tallies.key(*tally).key)
 }
+
+/// The topology keys in which this pod, the first of its set, chooses the domain for all.
+pub(crate) fn self_attractions(pod: Subject<'_>) -> impl Iterator<Item = &Text> {
+    let own = pod.needs.affinity.iter().filter(move |_| is_first(pod));
+    own.map(move |tally| &pod.cluster.census.tallies.key(*tally).key)
+}

@@ -12,6 +12,8 @@ mod taints;
 
 use std::collections::BTreeMap;
 
+use roaring::MultiOps;
+
 pub use self::strategy::Strategy;
 use crate::NodeSet;
 use crate::cluster::{Counts, Handle, Subject};
@@ -71,9 +73,10 @@ fn award(tiers: Tiers, set: &NodeSet, points: i64) -> Tiers {
 /// `each` points for every pod that a tally counts in a node's domain.
 fn per_pod(pod: Subject<'_>, tally: Handle, each: i64) -> Points {
     let tallies = &pod.cluster.census.tallies;
-    let mut by_count = Tiers::new();
+    let mut by_count = BTreeMap::<i64, Vec<&NodeSet>>::new();
     for (domain, count) in &tallies[tally].by_domain {
-        *by_count.entry((*count).into()).or_default() |= pod.cluster.fleet.nodes_in(&tallies.key(tally).key, *domain);
+        let nodes = pod.cluster.fleet.nodes_in(&tallies.key(tally).key, *domain);
+        by_count.entry((*count).into()).or_default().push(nodes);
     }
-    by_count.into_iter().map(|(count, nodes)| (nodes, count * each)).collect()
+    by_count.into_iter().map(|(count, domains)| (domains.union(), count * each)).collect()
 }

@@ -11,6 +11,30 @@ impl Search<'_> {
         self.could_fit(&goal.pods, goal.demand(self.aim).0, self.nodes(region))
     }
 
+    /// Whether there are domains enough for children that each need one, of the same key.
+    pub(super) fn could_share_domains(
+        &mut self,
+        goal: &Goal<'_>,
+        children: &[&Goal<'_>],
+        needed: usize,
+        region: Region<'_>,
+    ) -> bool {
+        let Some(key) = children.iter().find_map(|child| child.group.topology.as_ref()) else { return true };
+        let confined = children.iter().filter(|child| child.group.topology.as_ref() == Some(key));
+        let sizes: Vec<_> = confined.map(|child| child.demand(self.aim).0).filter(|pods| *pods > 0).collect();
+        let Some(smallest) = sizes.iter().min() else { return true };
+        let mut missing = needed.saturating_sub(children.len() - sizes.len());
+        for domain in self.planner.domains(key, region, Room::default(), usize::MAX) {
+            if missing == 0 {
+                break;
+            }
+            let part = self.part(region, key, domain);
+            self.work += part.len();
+            missing = missing.saturating_sub(self.capacity(&goal.pods, &part) / smallest);
+        }
+        missing == 0
+    }
+
     pub(super) fn could_fit(&self, pods: &[Pod], needed: usize, nodes: &NodeSet) -> bool {
         let cluster = &self.planner.cluster;
         // Each size may fit by itself when they do not all fit together.

@@ -16,9 +16,9 @@ mod tree;
 use self::goal::Goal;
 use crate::{Group, Lane, NodeSet, Outcome, Planner, Pod, Refusal, scores};
 
-/// The work that one decision may take beyond a look at every node for every group, in visits to a node. It comes
-/// to some tens of milliseconds.
-const BUDGET: u64 = 600_000;
+/// The work that one pass may take beyond a few looks at every node, in visits to a node. It comes to some tens of
+/// milliseconds.
+const BUDGET: u64 = 400_000;
 /// In the quick pass, the work that one group of pods may spend on backtracking in one region.
 const GLANCE: u64 = 2_000;
 
@@ -47,6 +47,10 @@ pub(crate) struct Search<'p> {
     thorough: bool,
     work: u64,
     limit: u64,
+    /// The work of a thorough look at every node.
+    look: u64,
+    /// The longest that the trail has been in this pass.
+    furthest: usize,
     /// Whether this pass has left any arrangement neither tried nor ruled out.
     cut_short: bool,
     /// What tells nodes apart for the current unit, once backtracking has had to ask.
@@ -65,6 +69,8 @@ impl<'p> Search<'p> {
             thorough: false,
             work: 0,
             limit: 0,
+            look: 0,
+            furthest: 0,
             cut_short: false,
             symmetry,
         }
@@ -98,28 +104,40 @@ impl<'p> Search<'p> {
     fn place_group(&mut self, group: &Group) -> Option<Refusal> {
         let (start, mut goal) = (self.planner.trail.len(), Goal::new(&self.planner.cluster, group));
         self.symmetry = backtrack::Symmetry::of(&self.planner.cluster, &goal);
-        let look = 8 * (self.planner.cluster.fleet.all().len() + goal.pods.len() as u64);
-        let allowance = BUDGET + look * (1 + goal.children.len().min(64) as u64);
+        self.look = 8 * (self.planner.cluster.fleet.all().len() + goal.pods.len() as u64);
 
         for region in self.favourites(&goal).iter().map(Some).chain([None]) {
-            if self.pass(&goal, region, Aim::Everything, false, allowance) {
+            if self.pass(&goal, region, Aim::Everything, false) {
                 return (self.planner.trail.len() == start).then(|| self.explain(&goal, None));
             }
         }
         // Where everything is the minimum, the last pass has been the quick one.
         let stands = goal.minimum == 0
-            || (goal.has_slack() && self.pass(&goal, None, Aim::Minimum, false, allowance))
-            || (self.cut_short && self.pass(&goal, None, Aim::Minimum, true, allowance));
-        let gave_up = !stands && self.cut_short;
+            || (goal.has_slack() && self.pass(&goal, None, Aim::Minimum, false))
+            || (self.cut_short && self.pass(&goal, None, Aim::Minimum, true));
         if stands {
-            self.extend(&mut goal, start, allowance);
+            self.extend(&mut goal, start);
         }
+        let gave_up = self.cut_short;
         (self.planner.trail.len() == start).then(|| self.explain(&goal, None).given_up_if(gave_up))
     }
 
-    fn pass(&mut self, goal: &Goal<'_>, region: Region<'_>, aim: Aim, thorough: bool, allowance: u64) -> bool {
-        (self.aim, self.thorough, self.limit, self.cut_short) = (aim, thorough, self.work + allowance, false);
+    fn pass(&mut self, goal: &Goal<'_>, region: Region<'_>, aim: Aim, thorough: bool) -> bool {
+        self.begin_pass(aim, thorough);
         self.satisfy(goal, region, &mut |_| true)
+    }
+
+    fn begin_pass(&mut self, aim: Aim, thorough: bool) {
+        (self.aim, self.thorough, self.cut_short, self.furthest) = (aim, thorough, false, 0);
+        self.limit = self.work + BUDGET + self.look;
+    }
+
+    /// A pass that gets further than it has been is not stuck, so a large tree is never cut short for its size.
+    fn reward_progress(&mut self) {
+        if self.planner.trail.len() > self.furthest {
+            self.furthest = self.planner.trail.len();
+            self.limit = self.limit.max(self.work + self.look);
+        }
     }
 
     /// Where to try first: on the nodes that the pods like best, or else in this planner's lane.

@@ -1,6 +1,7 @@
 //! Each pod to its best node, with no looking back. For pods that are all alike nothing does better.
 
 use super::{Region, Rest, Search};
+use crate::resources::Room;
 use crate::{Pod, Strategy, rules, scores};
 
 impl<'p> Search<'p> {
@@ -13,13 +14,41 @@ impl<'p> Search<'p> {
         {
             return false;
         }
+        self.pack_enough(pods, needed, region, rest)
+            || self.pack_together(pods, needed, region, rest)
+            || self.backtrack(pods, needed, region, rest)
+    }
+
+    fn pack_enough(&mut self, pods: &[Pod], needed: usize, region: Region<'_>, rest: Rest<'_, 'p>) -> bool {
         let start = self.planner.trail.len();
         self.pack(pods, region, needed);
-        if self.planner.trail.len() - start == needed && rest(self) {
-            return true;
+        if self.planner.trail.len() - start == needed {
+            self.reward_progress();
+            if rest(self) {
+                return true;
+            }
         }
         self.planner.undo(start);
-        self.backtrack(pods, needed, region, rest)
+        false
+    }
+
+    /// Pods that want only each other follow the first into its domain, so each domain gets a try.
+    fn pack_together(&mut self, pods: &[Pod], needed: usize, region: Region<'_>, rest: Rest<'_, 'p>) -> bool {
+        let cluster = &self.planner.cluster;
+        let keys = pods.last().into_iter().flat_map(|pod| rules::self_attractions(cluster.subject(*pod)));
+        for key in keys.cloned().collect::<Vec<_>>() {
+            let rooms: Vec<_> = pods.iter().map(|pod| self.planner.cluster.needs(pod.shape).room).collect();
+            for domain in self.planner.domains(&key, region, Room::of_smallest(&rooms, needed), usize::MAX) {
+                let part = self.part(region, &key, domain);
+                if !self.spend(part.len() as usize) {
+                    return false;
+                }
+                if self.could_fit(pods, needed, &part) && self.pack_enough(pods, needed, Some(&part), rest) {
+                    return true;
+                }
+            }
+        }
+        false
     }
 
     /// Places up to `most` of `pods`, and returns the others.

@@ -4,6 +4,9 @@ use super::goal::Goal;
 use super::{Aim, Region, Rest, Search};
 use crate::NodeSet;
 
+/// Each child that is tried alone costs as much as placing it.
+const MOST_TRIED_ALONE: usize = 64;
+
 impl<'p> Search<'p> {
     /// Tries each way for `goal` to stand in `region`, until the `rest` succeeds with one.
     pub(super) fn satisfy(&mut self, goal: &Goal<'_>, region: Region<'_>, rest: Rest<'_, 'p>) -> bool {
@@ -23,6 +26,7 @@ impl<'p> Search<'p> {
             children.sort_by_key(|child| std::cmp::Reverse(child.demand(search.aim).1));
             goal.unmet().count() >= goal.minimum
                 && search.could_hold(goal, region)
+                && search.could_share_domains(goal, &children, needed, region)
                 && search.could_each_stand(&children, needed, region)
                 && search.satisfy_some(&children, needed, region, rest)
         })
@@ -40,7 +44,7 @@ impl<'p> Search<'p> {
             !stands && !self.cut_short && !self.depends_on_order(&child.pods)
         };
         let spare = children.len().saturating_sub(needed);
-        let possible = children.iter().filter(&mut hopeless).nth(spare).is_none();
+        let possible = children.iter().take(MOST_TRIED_ALONE).filter(&mut hopeless).nth(spare).is_none();
         self.cut_short = cut_short;
         possible
     }
@@ -63,10 +67,14 @@ impl<'p> Search<'p> {
     }
 
     /// Adds to a tree that stands: first the minimum of every further child that fits, and only then surplus pods.
-    pub(super) fn extend(&mut self, goal: &mut Goal<'_>, start: usize, allowance: u64) {
-        (self.aim, self.thorough, self.limit) = (Aim::Minimum, false, self.work + allowance);
+    pub(super) fn extend(&mut self, goal: &mut Goal<'_>, start: usize) {
         self.settle(goal, start);
+        self.begin_pass(Aim::Minimum, false);
         self.add_children(goal, None);
+        if self.cut_short {
+            self.begin_pass(Aim::Minimum, true);
+            self.add_children(goal, None);
+        }
         self.add_surplus(goal, None);
     }
 

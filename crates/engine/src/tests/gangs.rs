@@ -148,3 +148,10 @@ fn a_replacement_prefers_the_domains_that_its_gang_is_in() {
     let replacement = Group { preferred: vec![RACK.into()], anchors: vec![4], ..world.gang(&[8], None) };
     assert_eq!(world.decide(&replacement), Ok(vec![5]));
 }
+
+#[test]
+fn pods_that_want_only_each_other_find_the_one_rack_that_fits_them_all() {
+    let mut world = World::racks(&[[6; 200].as_slice(), &[8]].concat());
+    let gang = world.copies(&Shape { affinity: vec![term("x")], ..shape(8) }, 8);
+    assert_eq!(world.decide(&gang), Ok((1200..1208).collect()));
+}

@@ -55,3 +55,19 @@ fn a_tree_of_a_thousand_groups_is_placed() {
         2000
     );
 }
+
+#[test]
+fn too_few_racks_for_the_children_is_known_without_trying_every_order() {
+    // There are nodes for 30 children, but no rack takes two.
+    let mut world = World::racks(&[3; 20]);
+    let children: Vec<_> = (0..21).map(|_| world.gang(&[8, 8], Some(RACK))).collect();
+    assert!(!world.shortfall(&parent(21, None, children)).gave_up);
+}
+
+#[test]
+fn a_late_child_gets_the_thorough_search_too() {
+    let mut world = World::racks(&[2]);
+    (0..2500).for_each(|_| _ = world.add(node(1, &[])));
+    let child = world.gang(&[4, 3, 3, 2, 2, 2], None);
+    assert_eq!(world.decide(&parent(0, None, [child])), Ok(vec![0, 0, 0, 1, 1, 1]));
+}
