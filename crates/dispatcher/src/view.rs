@@ -20,6 +20,10 @@ pub(crate) struct PodView {
     /// Whether something would make it again if it were deleted.
     pub owned: bool,
     pub phase: Phase,
+    /// Whether it failed because its kubelet would not admit it.
+    pub rejected: bool,
+    /// When it succeeded, if it has and says when.
+    pub ended: Option<i64>,
     /// Without what its claims add.
     pub shape: Arc<Shape>,
     /// Without its namespace's labels.

@@ -141,6 +141,7 @@ struct ApiCondition {
     reason: String,
     message: String,
     observed_generation: i64,
+    last_transition_time: Option<String>,
 }
 
 fn find_condition(conditions: Vec<ApiCondition>, kind: &str) -> Option<Condition> {
@@ -150,5 +151,9 @@ fn find_condition(conditions: Vec<ApiCondition>, kind: &str) -> Option<Condition
 }
 
 fn created(metadata: &Meta) -> i64 {
-    metadata.creation_timestamp.as_ref().and_then(|time| time.parse().ok()).map_or(0, jiff::Timestamp::as_second)
+    seconds(metadata.creation_timestamp.as_ref()).unwrap_or(0)
+}
+
+fn seconds(time: Option<&String>) -> Option<i64> {
+    time?.parse().ok().map(jiff::Timestamp::as_second)
 }

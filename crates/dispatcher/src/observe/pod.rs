@@ -13,9 +13,19 @@ use serde_json::Value;
 use super::requests::{Container, ContainerStatus, Resources, Usage};
 use super::resource_list::ResourceList;
 use super::terms::{Affinity, ApiSpread, NodeSelector};
-use super::{ApiCondition, created, find_condition, node, storage};
+use super::{ApiCondition, created, find_condition, node, seconds, storage};
 use crate::reason::Reason;
 use crate::view::{Condition, Phase, PodView};
+
+/// What a kubelet says of a pod that it will not admit, besides `OutOf` and a resource's name.
+const REJECTIONS: [&str; 6] = [
+    "UnexpectedAdmissionError",
+    "TopologyAffinityError",
+    "SMTAlignmentError",
+    "NodeAffinity",
+    "NodePorts",
+    "TaintToleration",
+];
 
 #[derive(Default, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
@@ -65,6 +75,7 @@ struct ApiToleration {
 #[serde(rename_all = "camelCase", default)]
 pub(super) struct Status {
     phase: String,
+    reason: String,
     nominated_node_name: Text,
     conditions: Vec<ApiCondition>,
     container_statuses: Vec<ContainerStatus>,
@@ -103,11 +114,15 @@ pub(super) fn read(Object { metadata, mut spec, status }: Object<Spec, Status>) 
     if is_ours_to_place {
         add_what_it_wants(&mut shape, spec, &metadata);
     }
+    let readiness = status.conditions.iter().find(|it| it.kind == "Ready");
     PodView {
         created: created(&metadata),
         priority,
         ours,
         group,
+        rejected: phase == Phase::Failed
+            && (status.reason.starts_with("OutOf") || REJECTIONS.contains(&&*status.reason)),
+        ended: readiness.filter(|_| phase == Phase::Succeeded).and_then(|it| seconds(it.last_transition_time.as_ref())),
         owned: !metadata.owner_references.is_empty(),
         phase,
         shape: Arc::new(shape),

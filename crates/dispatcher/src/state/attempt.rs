@@ -22,6 +22,7 @@ use muster_engine::{PodId, Text};
 
 use super::binding::{Progress, Seat};
 use super::groups::Count;
+use super::pods::Pod;
 use super::volumes::Readiness;
 use super::writes::Turn;
 use super::{Backoff, Call, Dispatcher, GroupId, Job, Unit, Written};
@@ -29,6 +30,8 @@ use crate::reason::Reason;
 use crate::view::GroupView;
 
 const PATIENCE: Duration = Duration::from_secs(30);
+/// A kubelet that rejects a pod later than this has restarted, and the gang has been running.
+const ADMISSION_TIME: Duration = Duration::from_secs(60);
 
 pub(super) struct Attempt {
     stage: Stage,
@@ -39,9 +42,20 @@ pub(super) struct Attempt {
     members: BTreeMap<PodId, Text>,
     /// The members that the current stage waits for.
     outstanding: BTreeSet<PodId>,
+    /// The groups that have had their minimum bound. They are running, and may shrink.
+    stood: BTreeSet<GroupId>,
     progress_at: Instant,
+    /// When the first write failed since then. The time before that may have gone in waiting its turn.
+    failing_since: Option<Instant>,
     /// Why it will not wait for replacements.
     doom: Option<Arc<Reason>>,
+}
+
+/// An attempt that has ended, kept in case a kubelet turns one of its members down.
+pub(super) struct Concluded {
+    at: Instant,
+    turn: Turn,
+    members: BTreeMap<PodId, Text>,
 }
 
 enum Stage {
@@ -71,13 +85,44 @@ impl Dispatcher {
     pub(super) fn begin_attempt(&mut self, id: GroupId, pods: BTreeSet<PodId>, turn: Turn) {
         let members: Vec<_> = pods.iter().filter_map(|pod| Some((*pod, self.seat_of(*pod)?.node.clone()))).collect();
         let Some(group) = self.groups.get_mut(&id) else { return };
-        let (placements, mut all) =
-            group.attempt.take().map(|earlier| (earlier.placements, earlier.members)).unwrap_or_default();
+        let (placements, mut all, stood) =
+            group.attempt.take().map(|it| (it.placements, it.members, it.stood)).unwrap_or_default();
+        let is_running = |pod: &Pod| pod.bound_to().is_some() && pod.group().is_some_and(|it| stood.contains(&it));
+        all.retain(|pod, _| !self.pods.get(pod).is_some_and(is_running));
         all.extend(members);
-        let (stage, progress_at) = (Stage::Provisioning, self.now);
-        group.attempt =
-            Some(Attempt { stage, turn, placements, members: all, outstanding: pods, progress_at, doom: None });
+        group.attempt = Some(Attempt {
+            stage: Stage::Provisioning,
+            turn,
+            placements,
+            members: all,
+            outstanding: pods,
+            stood: BTreeSet::new(),
+            progress_at: self.now,
+            failing_since: None,
+            doom: None,
+        });
+        self.pledge(id, true);
         self.dirty.insert(Unit::Group(id));
+    }
+
+    /// A member was bound, and its kubelet would not run it. The groups that `fell` short by that were never whole.
+    pub(super) fn note_rejection(&mut self, id: GroupId, pod: PodId, fell: &BTreeSet<GroupId>) {
+        let now = self.now;
+        let is_recent = |it: &mut Concluded| now < it.at + ADMISSION_TIME && it.members.contains_key(&pod);
+        let Some(group) = self.groups.get_mut(&id).filter(|_| !fell.is_empty()) else { return };
+        let (concluded, is_open) = (group.concluded.take_if(is_recent), group.attempt.is_some());
+        if let Some(Concluded { turn, members, .. }) = concluded {
+            if !is_open {
+                self.begin_attempt(id, BTreeSet::new(), turn);
+            }
+            let has_fallen = |pod: &PodId| self.pods.get(pod).and_then(Pod::group).is_some_and(|it| fell.contains(&it));
+            let members: Vec<_> = members.into_iter().filter(|(pod, _)| has_fallen(pod)).collect();
+            self.attempt(id).into_iter().for_each(|attempt| attempt.members.extend(members.iter().cloned()));
+        }
+        if let Some(attempt) = self.attempt(id).filter(|attempt| attempt.members.contains_key(&pod)) {
+            attempt.stood.retain(|group| !fell.contains(group));
+            self.note_progress(id);
+        }
     }
 
     /// Takes over a Placement that an earlier dispatcher stored.
@@ -132,17 +177,18 @@ impl Dispatcher {
     /// Time in which the API cannot be reached counts as progress too.
     pub(super) fn note_progress(&mut self, id: GroupId) {
         let now = self.now;
-        self.attempt(id).into_iter().for_each(|attempt| attempt.progress_at = now);
+        self.attempt(id).into_iter().for_each(|attempt| (attempt.progress_at, attempt.failing_since) = (now, None));
         self.dirty.insert(Unit::Group(id));
     }
 
     /// A write failed, and may succeed next time.
     pub(super) fn note_failure(&mut self, id: GroupId, reason: Arc<Reason>) {
         let now = self.now;
-        match self.attempt(id) {
-            Some(attempt) if now >= attempt.progress_at + PATIENCE => self.give_up(id, reason),
-            Some(attempt) if attempt.doom.is_some() => self.doom(id, reason),
-            _ => {}
+        let Some(attempt) = self.attempt(id) else { return };
+        if now >= *attempt.failing_since.get_or_insert(now) + PATIENCE {
+            self.give_up(id, reason);
+        } else if attempt.doom.is_some() {
+            self.doom(id, reason);
         }
     }
 
@@ -181,6 +227,10 @@ impl Dispatcher {
         self.members(id).map(|(pod, _)| *pod).filter(passes).collect()
     }
 
+    fn has_stood(&self, id: GroupId, group: GroupId) -> bool {
+        self.groups[&id].attempt.as_ref().is_some_and(|attempt| attempt.stood.contains(&group))
+    }
+
     fn stranded(&self, id: GroupId) -> Vec<PodId> {
         // A group that has been deleted asks for nothing.
         let standing = self.groups[&id].view().map(|_| self.standing(id, Count::Bound));
@@ -188,13 +238,17 @@ impl Dispatcher {
             let pod = self.pods.get(*pod).filter(|pod| pod.bound_to() == Some(node) && !pod.is_terminating());
             pod.and_then(|pod| pod.group())
                 .zip(standing.as_ref())
-                .is_some_and(|(group, standing)| !standing.contains(&group))
+                .is_some_and(|(group, standing)| !standing.contains(&group) && !self.has_stood(id, group))
         };
         self.members(id).filter(is_stranded).map(|(pod, _)| *pod).collect()
     }
 
     /// Moves on from each stage that has nothing left to wait for.
     pub(super) fn advance_attempt(&mut self, id: GroupId) {
+        if self.attempt(id).is_some() {
+            let standing = self.standing(id, Count::Bound);
+            self.attempt(id).into_iter().for_each(|attempt| attempt.stood.extend(&standing));
+        }
         let Some(attempt) =
             self.groups.get(&id).and_then(|group| group.attempt.as_ref()).filter(|it| it.outstanding.is_empty())
         else {
@@ -207,7 +261,7 @@ impl Dispatcher {
             Stage::Evicting(reason) => self.roll_back_ends(id, Arc::clone(reason)),
             Stage::Provisioning if !reserved.is_empty() => self.rehearse(id, &reserved),
             Stage::Rehearsing if !reserved.is_empty() => self.store(id, &reserved),
-            Stage::Binding if !reserved.is_empty() => self.bind(id, &reserved),
+            Stage::Binding if !reserved.is_empty() => self.bind(id),
             _ => match (self.stranded(id), attempt.doom.clone()) {
                 (stranded, _) if stranded.is_empty() => self.conclude(id),
                 (stranded, Some(reason)) => self.evict(id, &stranded, reason),
@@ -255,13 +309,22 @@ impl Dispatcher {
         self.writes.urgent(Job::Store(id), turn, self.now);
     }
 
-    fn bind(&mut self, id: GroupId, pods: &[PodId]) {
-        let lost: Vec<_> = pods.iter().copied().filter(|pod| !self.ledger.cluster().still_holds(*pod)).collect();
-        lost.into_iter().for_each(|pod| self.unseat(pod));
-        // The last moment at which a plan that has a hole in it can be dropped for nothing.
-        if self.stranded(id).is_empty() {
+    /// While no member may be stranded yet, a plan that has a hole in it can be dropped for nothing.
+    pub(super) fn drop_plan_if_spoilt(&mut self, id: GroupId) {
+        let is_at_stake = |pod: &Pod| {
+            let may_be_bound = pod.bound_to().is_some() || pod.seat.as_ref().is_some_and(|seat| !seat.is_revocable());
+            may_be_bound && !pod.group().is_some_and(|group| self.has_stood(id, group))
+        };
+        let has_stood = self.groups.get(&id).is_none_or(|it| it.children.is_empty() && self.has_stood(id, id));
+        if !has_stood && !self.members(id).any(|(pod, _)| self.pods.get(pod).is_some_and(is_at_stake)) {
+            let mut lost = self.members_with(id, Seat::is_revocable);
+            lost.retain(|pod| !self.ledger.cluster().still_holds(*pod));
+            lost.into_iter().for_each(|pod| self.unseat(pod));
             self.unseat_the_doomed(id);
         }
+    }
+
+    fn bind(&mut self, id: GroupId) {
         let pods = self.members_with(id, |seat| seat.progress == Progress::Reserved);
         pods.iter().for_each(|pod| self.clear_to_bind(*pod));
         self.enter(id, Stage::Binding, &pods, Job::Bind);
@@ -281,10 +344,11 @@ impl Dispatcher {
     }
 
     fn conclude(&mut self, id: GroupId) {
-        if let Some(Attempt { placements, turn, .. }) = self.groups.get_mut(&id).and_then(|group| group.attempt.take())
-        {
-            placements.into_iter().for_each(|name| self.writes.urgent(Job::Forget(name), turn, self.now));
-        }
+        let Some(group) = self.groups.get_mut(&id) else { return };
+        let Some(Attempt { placements, turn, members, .. }) = group.attempt.take() else { return };
+        group.concluded = Some(Concluded { at: self.now, turn, members });
+        placements.into_iter().for_each(|name| self.writes.urgent(Job::Forget(name), turn, self.now));
+        self.pledge(id, false);
     }
 
     fn is_rehearsing(&mut self, pod: PodId) -> bool {

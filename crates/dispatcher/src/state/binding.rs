@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 
 use muster_engine::{Choice, NodeId, Pod, PodId, Text};
 
+use super::groups::Count;
 use super::volumes::Readiness;
 use super::writes::Turn;
 use super::{Backoff, Call, Dispatcher, GroupId, Job, Unit, Written};
@@ -85,7 +86,15 @@ impl Dispatcher {
             (Readiness::Open(claim), _) => {
                 self.turn_away(id, Arc::new(Reason::Claim(claim.clone(), "was not bound in time".into())))
             }
-            (Readiness::Ready, Progress::Provisioning(_)) if seat.attempt.is_none() => self.clear_to_bind(id),
+            (Readiness::Ready, Progress::Provisioning(_)) if seat.attempt.is_none() => {
+                // The rest of its gang may have ended while it waited.
+                let group = pod.group().filter(|_| !pod.view.claims.is_empty());
+                if group.is_some_and(|group| !self.standing(self.top(group), Count::Seated).contains(&group)) {
+                    self.unseat(id);
+                } else {
+                    self.clear_to_bind(id);
+                }
+            }
             (Readiness::Ready, Progress::Provisioning(_)) => {
                 self.set_progress(id, Progress::Reserved);
                 self.settle_member(id);
@@ -132,6 +141,10 @@ impl Dispatcher {
     }
 
     pub(super) fn bind_call(&mut self, id: PodId) -> Option<Call> {
+        if let Some(root) = self.seat_of(id).filter(|seat| seat.progress == Progress::Cleared).and_then(|it| it.attempt)
+        {
+            self.drop_plan_if_spoilt(root);
+        }
         match self.seat_of(id)?.progress {
             Progress::Provisioning(_) | Progress::Reserved | Progress::Bound => return None,
             // While it waited its turn, the node was cordoned or another scheduler took the room.

@@ -1,17 +1,17 @@
 //! Single groups: what each is, who is in it, and whether it has its minimum.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use muster_api::scheduling::DEEPEST_TREE;
 use muster_client::Key;
 use muster_engine::PodId;
 
-use super::attempt::Attempt;
+use super::attempt::{Attempt, Concluded};
 use super::roster::{Membership, Role, Roster};
 use super::{Backoff, Dispatcher, GroupId, Unit};
 use crate::reason::Reason;
-use crate::view::{GroupApi, GroupKind, GroupView};
+use crate::view::{GroupApi, GroupKind, GroupView, Phase};
 
 /// A name that a group has, or that a pod or a child refers to.
 #[derive(Default)]
@@ -27,12 +27,15 @@ pub(super) struct Group {
     pub succeeded: u32,
     /// Whether it has been seen with its minimum bound, however briefly.
     pub started: bool,
+    /// Its minimum when the open attempt began. A raise is for later attempts.
+    pledged: Option<u32>,
     /// Why it waits: for a reason of its own, or else for its parent's.
     pub reason: Option<Arc<Reason>>,
 
     /// On a root, the outcome of the tree's last try.
     pub verdict: Option<Arc<Reason>>,
     pub attempt: Option<Attempt>,
+    pub concluded: Option<Concluded>,
     pub backoff: Backoff,
 }
 
@@ -86,7 +89,9 @@ impl Dispatcher {
             group.succeeded = group.succeeded.max(group.view().map_or(0, |view| view.succeeded));
         }
         let after = gist(group);
-        group.started &= after.as_ref().map(|gist| &gist.0) == before.as_ref().map(|gist| &gist.0);
+        if after.as_ref().map(|gist| &gist.0) != before.as_ref().map(|gist| &gist.0) {
+            (group.started, group.pledged) = (false, None);
+        }
         self.dirty.insert(Unit::Group(id));
         if after != before {
             let parent = group.view().and_then(|view| view.parent.clone());
@@ -116,22 +121,40 @@ impl Dispatcher {
         {
             let Some(group) = self.groups.get_mut(&id) else { continue };
             group.roster.count(pod, membership, sign);
-            match (sign, roles) {
-                (1, [Some(Role::Assumed(_) | Role::Bound(_)), Some(Role::Succeeded)]) if !starting => {
-                    group.succeeded += 1
-                }
-                // What was written down may lag behind the pods that are still there to be counted.
-                (1, [_, Some(Role::Succeeded)]) if starting => {
-                    group.succeeded = group.succeeded.max(group.roster.succeeded as u32)
-                }
-                _ => {}
-            }
+            let succeeds = matches!(roles, [Some(Role::Assumed(_) | Role::Bound(_)), Some(Role::Succeeded)]);
+            group.succeeded += u32::from(sign > 0 && succeeds && !starting);
             // A bind that comes through as planned changes nothing for the members that wait.
             if matches!(roles, [Some(Role::Assumed(planned)), Some(Role::Bound(node))] if planned == node) {
                 self.dirty.insert(Unit::Group(id));
             } else {
                 self.disturb(Unit::Group(id));
             }
+        }
+    }
+
+    /// What was written down before a restart may lag behind the succeeded pods that are still there. Those that
+    /// ended before any running member was made are of an earlier run.
+    pub(super) fn recount_succeeded(&mut self) {
+        let mut runs = BTreeMap::<GroupId, (Option<i64>, Vec<Option<i64>>)>::new();
+        for (group, view) in self.pods.values().filter_map(|pod| Some((pod.group()?, &pod.view))) {
+            let (began, ends) = runs.entry(group).or_default();
+            match view.phase {
+                Phase::Bound(_) => *began = Some(began.map_or(view.created, |time| time.min(view.created))),
+                Phase::Succeeded => ends.push(view.ended),
+                _ => {}
+            }
+        }
+        for (id, (began, ends)) in runs {
+            let count = ends.into_iter().filter(|ended| ended.is_none() || *ended >= began).count() as u32;
+            self.groups.entry(id).and_modify(|group| group.succeeded = group.succeeded.max(count));
+        }
+    }
+
+    /// Fixes the minimums of a tree for the length of an attempt, or frees them.
+    pub(super) fn pledge(&mut self, root: GroupId, fixed: bool) {
+        for (id, _) in self.tree(root) {
+            let Some(group) = self.groups.get_mut(&id) else { continue };
+            group.pledged = group.pledged.or(group.view().map(|view| view.minimum)).filter(|_| fixed);
         }
     }
 
@@ -144,7 +167,7 @@ impl Dispatcher {
         let group = &self.groups[&id];
         let placed = if count == Count::Bound { group.roster.bound as u32 } else { group.roster.placed() };
         let has_enough = |child: &&GroupId| levels > 1 && self.shortage_within(**child, count, levels - 1) == 0;
-        group.minimum().saturating_sub(match group.kind {
+        group.minimum().min(group.pledged.unwrap_or(u32::MAX)).saturating_sub(match group.kind {
             GroupKind::Composite => group.children.iter().filter(has_enough).count() as u32,
             GroupKind::Pods if placed > 0 || group.has_finished() => placed + group.succeeded,
             GroupKind::Pods => 0,

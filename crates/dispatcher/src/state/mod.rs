@@ -146,7 +146,11 @@ impl Dispatcher {
         self.now = now;
         match event {
             Event::Following(paths) => self.unlisted = Some(paths),
-            Event::Listed(path) => _ = self.unlisted.as_mut().map(|unlisted| unlisted.remove(&path)),
+            Event::Listed(path) => {
+                if self.unlisted.as_mut().is_some_and(|unlisted| unlisted.remove(&path)) && self.is_ready() {
+                    self.recount_succeeded();
+                }
+            }
             Event::Seen(key, seen) => self.observe(key, *seen),
             Event::Shard(shard, ShardEvent::Joined) => self.add_shard(shard),
             Event::Shard(shard, ShardEvent::Heartbeat) => self.shards.heard(shard, now),
@@ -179,6 +183,7 @@ impl Dispatcher {
         }
         self.publish_ledger();
         self.hand_out();
+        self.queue.note_time(now);
         std::mem::take(&mut self.actions)
     }
 

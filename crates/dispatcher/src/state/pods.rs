@@ -8,6 +8,7 @@ use muster_client::Key;
 use muster_engine::{self as engine, Labels, NodeId, PodId, Text};
 
 use super::binding::{Progress, Seat};
+use super::groups::Count;
 use super::queue::Rank;
 use super::roster::{Membership, Role};
 use super::volumes::{Readiness, Stage};
@@ -108,10 +109,17 @@ impl Dispatcher {
         let asks_anew = old.obstacle != pod.view.obstacle || old.group != pod.view.group;
         // A seat that was taken for another group, or before the pod was deleted, must not be used.
         let void = pod.is_terminating() || old.group != pod.view.group;
-        if pod.seat.as_ref().is_some_and(|seat| pod.view.phase != Phase::Pending || (void && seat.is_revocable())) {
+        let rejected_from = pod.group().filter(|_| pod.view.rejected && !old.rejected);
+        let leaves_seat =
+            pod.seat.as_ref().is_some_and(|seat| pod.view.phase != Phase::Pending || (void && seat.is_revocable()));
+        let before = rejected_from.map(|group| self.top(group)).map(|root| (root, self.standing(root, Count::Bound)));
+        if leaves_seat {
             self.unseat(id);
         }
         self.reshape(id, asks_anew);
+        if let Some((root, before)) = before {
+            self.note_rejection(root, id, &(&before - &self.standing(root, Count::Bound)));
+        }
     }
 
     pub(super) fn observe_namespace(&mut self, name: &Text, labels: Option<Labels>) {

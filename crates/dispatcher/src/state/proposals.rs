@@ -6,6 +6,7 @@ use std::time::Duration;
 use foldhash::HashMap;
 use muster_engine::{Group, NodeId, Outcome, Pod, PodId, Refusal};
 
+use super::groups::Count;
 use super::queue::News;
 use super::shards::Batch;
 use super::{Dispatcher, ShardId, Unit};
@@ -60,8 +61,14 @@ impl Dispatcher {
             return 0;
         };
         // One bind is all or nothing by itself.
-        self.commit(unit, &placements, choices, placements.len() > 1 && binds_together(request));
+        let together = placements.len() > 1 && binds_together(request);
+        self.commit(unit, &placements, choices, together || placements.iter().any(|(pod, _)| self.fills_a_gap(pod.id)));
         placements.len()
+    }
+
+    /// Whether the pod is a replacement, which is worth binding only while the rest of its gang lives.
+    fn fills_a_gap(&self, pod: PodId) -> bool {
+        self.pods[&pod].group().is_some_and(|id| self.groups[&id].minimum() > 1 && self.shortage(id, Count::Seated) > 0)
     }
 
     fn refuse(&mut self, unit: Unit, request: &Group, refusal: Refusal, batch: &Batch) {
@@ -69,9 +76,10 @@ impl Dispatcher {
         let (cluster, mut kinds) = (self.ledger.cluster(), request.all_pods());
         kinds.sort_by_key(|pod| pod.shape);
         kinds.dedup_by(|a, b| cluster.are_alike(*a, *b));
-        if !(News { cluster, relieved: &batch.relieved, since: batch.clock }).could_help(unit, &kinds) {
-            self.queue.park(unit, kinds, cluster);
-            self.alarms.set(unit, self.now + REFRESH);
+        let outdated = News { cluster, relieved: &batch.relieved, since: batch.clock }.could_help(unit, &kinds);
+        if let Some(rest) = if outdated { self.queue.rest(self.now) } else { Some(REFRESH) } {
+            self.queue.park(unit, kinds, cluster, self.now);
+            self.alarms.set(unit, self.now + rest);
         }
     }
 }

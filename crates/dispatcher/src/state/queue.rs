@@ -2,6 +2,7 @@
 
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
+use std::time::{Duration, Instant};
 
 use foldhash::HashMap;
 use muster_engine::{Cluster, NodeId, Pod, ShapeId};
@@ -10,6 +11,9 @@ use super::Unit;
 
 /// After this many lost races a unit is decided with nothing else under way.
 const CONFLICTS_BEFORE_EXCLUSIVE: u8 = 2;
+
+const SHORTEST_REST: Duration = Duration::from_secs(1);
+const LONGEST_REST: Duration = Duration::from_secs(10);
 
 /// Lower goes first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -50,7 +54,7 @@ impl News<'_> {
 enum State {
     Ready,
     Deciding { disturbed: bool },
-    Parked,
+    Parked { since: Instant },
 }
 
 struct Entry {
@@ -75,9 +79,21 @@ pub(super) struct Queue {
     parked: BTreeMap<ShapeId, Parked>,
     /// The parked units whose fate depends on other pods or on storage too, and so must be asked one by one.
     entangled: BTreeSet<Unit>,
+    /// Since when there has always been a unit in line.
+    backed_up_since: Option<Instant>,
 }
 
 impl Queue {
+    pub(super) fn note_time(&mut self, now: Instant) {
+        self.backed_up_since = self.backed_up_since.or(Some(now)).filter(|_| !self.ready.is_empty());
+    }
+
+    /// How long a refused unit stays out of line whatever the news. While the line moves that is no time, so that
+    /// freed room goes by priority. But units that are woken and refused over and over must not hold up the rest.
+    pub(super) fn rest(&self, now: Instant) -> Option<Duration> {
+        Some((now - self.backed_up_since?).min(LONGEST_REST)).filter(|rest| *rest >= SHORTEST_REST)
+    }
+
     /// Puts a unit in line, unless it is parked or being decided.
     pub(super) fn ensure(&mut self, rank: Rank) {
         let entry = self.entries.entry(rank.unit).or_insert(Entry {
@@ -118,7 +134,7 @@ impl Queue {
         match &mut entry.state {
             State::Ready => {}
             State::Deciding { disturbed } => *disturbed = true,
-            State::Parked => {
+            State::Parked { .. } => {
                 self.entangled.remove(&unit);
                 for shape in entry.kinds.iter().map(|pod| pod.shape) {
                     let Some(parked) = self.parked.get_mut(&shape) else { continue };
@@ -135,13 +151,21 @@ impl Queue {
     }
 
     /// Wakes the units that the news could help. Of the plain lone pods of one shape, that is only the first.
-    pub(super) fn wake(&mut self, news: News<'_>) {
+    /// Returns those that are still resting, each with the time to wake it.
+    pub(super) fn wake(&mut self, news: News<'_>, now: Instant) -> Vec<(Unit, Instant)> {
         let helped =
             self.parked.iter().take_while(|_| !news.relieved.is_empty()).filter(|(shape, _)| news.has_room(**shape));
         let plain =
             helped.flat_map(|(_, parked)| parked.groups.iter().chain(parked.pods.first())).map(|rank| rank.unit);
         let entangled = self.entangled.iter().copied().filter(|unit| news.could_help(*unit, &self.entries[unit].kinds));
-        plain.chain(entangled).collect::<Vec<_>>().into_iter().for_each(|unit| self.disturb(unit));
+        let (rest, mut resting) = (self.rest(now).unwrap_or_default(), Vec::new());
+        for unit in plain.chain(entangled).collect::<Vec<_>>() {
+            match self.entries[&unit].state {
+                State::Parked { since } if now < since + rest => resting.push((unit, since + rest)),
+                _ => self.disturb(unit),
+            }
+        }
+        resting
     }
 
     /// The first in line, and whether it is due an exclusive turn.
@@ -171,7 +195,7 @@ impl Queue {
     }
 
     /// Takes a unit out of line until something could help a pod of one of these kinds.
-    pub(super) fn park(&mut self, unit: Unit, kinds: Vec<Pod>, cluster: &Cluster) {
+    pub(super) fn park(&mut self, unit: Unit, kinds: Vec<Pod>, cluster: &Cluster, now: Instant) {
         let Some(entry) = self.entries.get_mut(&unit) else { return };
         self.ready.remove(&entry.rank);
         let entangled = kinds.iter().any(|pod| cluster.is_entangled(*pod));
@@ -181,7 +205,7 @@ impl Queue {
             if matches!(unit, Unit::Pod(_)) { &mut parked.pods } else { &mut parked.groups }.insert(entry.rank);
         }
         let earlier = std::mem::replace(&mut entry.kinds, kinds);
-        (entry.state, entry.conflicts) = (State::Parked, 0);
+        (entry.state, entry.conflicts) = (State::Parked { since: now }, 0);
         // It may have been woken on behalf of its shape, and its refusal now says nothing about the others.
         if let (true, Unit::Pod(_), [pod]) = (entangled, unit, &earlier[..]) {
             self.wake_next(pod.shape, 1);

@@ -42,7 +42,6 @@ pub(super) struct Roster {
     pub foreign: i32,
     /// The pods that have not ended, members or not.
     pub unfinished: i32,
-    pub succeeded: i32,
     pub pods: i32,
 }
 
@@ -50,7 +49,6 @@ impl Roster {
     /// Counts a pod in, or out again given -1.
     pub(super) fn count(&mut self, pod: PodId, Membership { role, ours, priority }: Membership, sign: i32) {
         self.pods += sign;
-        self.succeeded += sign * i32::from(role == Role::Succeeded);
         if matches!(role, Role::Succeeded | Role::Failed) {
             return;
         }

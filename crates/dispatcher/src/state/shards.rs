@@ -141,7 +141,9 @@ impl Dispatcher {
         let clock = self.ledger.cluster().clock();
         let since = std::mem::replace(&mut self.ledger.looked_over_at, clock);
         if !relieved.is_empty() || since != clock {
-            self.queue.wake(News { cluster: self.ledger.cluster(), relieved: &relieved, since });
+            let resting =
+                self.queue.wake(News { cluster: self.ledger.cluster(), relieved: &relieved, since }, self.now);
+            resting.into_iter().for_each(|(unit, until)| self.alarms.set(unit, until));
         }
     }
 

@@ -143,3 +143,77 @@ fn a_gang_that_is_finishing_normally_is_left_alone() {
     world.run(2);
     assert_eq!(world.message("g-4"), "needs 3 pods; only 2 exist");
 }
+
+#[test]
+fn raising_the_minimum_while_a_gang_is_bound_evicts_nobody() {
+    let mut world = stuck(failure());
+    world.edit("PodGroup", "g", json!({ "spec": pod_group("g", 5)["spec"] }));
+    world.run(1);
+    world.interfere(|_| None);
+    world.run(120);
+    assert_eq!((world.placed("g").len(), world.placements.len()), (3, 0));
+}
+
+#[test]
+fn a_child_that_has_started_may_shrink_while_its_sibling_is_still_being_bound() {
+    let mut world = World::with(rack("a", 4));
+    world.interfere(binding("y-1", failure()));
+    world.add([vec![composite("root", 1)], child_gang("x", 2, "root"), child_gang("y", 2, "root")].concat());
+    world.restart();
+    world.run(1);
+    world.finish("x-0", "Failed");
+    world.run(120);
+    assert_eq!((world.placed("x-1").len(), world.placed("y").len()), (1, 0));
+}
+
+#[test]
+fn a_plan_that_loses_a_member_while_its_binds_are_throttled_binds_nothing() {
+    let mut world = World::with(rack("a", 2));
+    world.interfere(|call| is_bind(call).then(failure));
+    world.add(gang("g", 2));
+    world.run(1);
+    world.add([pod("theirs", 8).with(on("a1"))]);
+    world.run(0);
+    world.interfere(|_| None);
+    world.run(120);
+    assert_eq!((world.placed("g").len(), world.all("Pod").count()), (0, 3));
+}
+
+#[test]
+fn time_spent_waiting_to_write_is_not_held_against_a_gang() {
+    let mut world = World::with(rack("a", 2));
+    world.interfere(binding("g-1", failure()));
+    world.add(gang("g", 2));
+    world.run_to(|call| matches!(call, Call::Bind { pod, .. } if &*pod.key.name == "g-1"));
+    world.stalled.push("Reply");
+    world.run(60);
+    world.interfere(|_| None);
+    world.stalled.clear();
+    world.run(20);
+    assert_eq!(world.placed("g").len(), 2);
+}
+
+#[test]
+fn a_gang_whose_member_the_kubelet_rejects_is_repaired_or_released() {
+    for (delay, replaced, running) in [(0, true, 2), (0, false, 0), (600, false, 1)] {
+        let mut world = World::with([rack("a", 2), gang("g", 2)].concat());
+        world.run(delay);
+        world.edit("Pod", "g-1", json!({ "status": { "phase": "Failed", "reason": "OutOfnvidia.com/gpu" } }));
+        world.run(5);
+        world.delete("Pod", "g-1");
+        world.add(replaced.then(|| member("g", 2, 8)));
+        world.run(30);
+        assert_eq!(world.placed("g").len(), running);
+    }
+}
+
+#[test]
+fn a_restart_counts_only_the_succeeded_members_of_the_current_run() {
+    for (ended, replaced) in [("2026-01-01T11:00:00Z", 0), ("2026-01-01T13:00:00Z", 1)] {
+        let ready = json!({ "type": "Ready", "status": "False", "lastTransitionTime": ended });
+        let done = member("g", 0, 8).with(json!({ "status": { "phase": "Succeeded", "conditions": [ready] } }));
+        let running = member("g", 1, 8).with(json!({ "metadata": { "creationTimestamp": "2026-01-01T12:00:00Z" } }));
+        let pods = vec![done.with(on("a0")), running.with(on("a1")), member("g", 2, 8), pod_group("g", 3)];
+        assert_eq!(World::with([rack("a", 3), pods].concat()).placed("g-2").len(), replaced);
+    }
+}

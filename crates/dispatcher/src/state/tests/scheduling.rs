@@ -207,3 +207,25 @@ fn preferred_topology_is_read_from_the_annotation_and_a_bad_one_is_named() {
     world.run(0);
     assert_eq!(world.placed("g"), ["b0", "b1"]);
 }
+
+#[test]
+fn a_gang_that_is_woken_and_refused_over_and_over_does_not_hold_up_the_line() {
+    let urgent = |pod: Value| pod.with(json!({ "spec": { "priority": 100, "preemptionPolicy": "Never" } }));
+    let members = (0..3).map(|index| urgent(member("g", index, 8)));
+    let mut world = World::with(members.chain(rack("a", 2)).chain([pod_group("g", 3)]));
+    world.stalled.push("Answer");
+    for round in 0..4 {
+        // Each answer comes too late for a pod that has ended meanwhile.
+        world.add([pod("passing", 0).with(on("a0"))]);
+        world.delete("Pod", "passing");
+        world.run(0);
+        world.add((round == 0).then(|| pod("small", 1)));
+        world.run(1);
+        world.stalled.clear();
+        let asked = world.decided;
+        while world.decided == asked && world.step() {}
+        world.stalled.push("Answer");
+    }
+    world.run(0);
+    assert_eq!(world.placed("small").len(), 1);
+}

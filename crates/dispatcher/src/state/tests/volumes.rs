@@ -128,3 +128,17 @@ fn an_ephemeral_volume_must_be_the_pods_own() {
     world.run(0);
     assert_eq!(world.placed("p"), ["n"]);
 }
+
+#[test]
+fn a_replacement_whose_gang_ends_while_it_waits_for_its_volume_is_not_bound() {
+    let storage = vec![storage_class("fast", "kubernetes.io/no-provisioner"), local_volume("v", "fast", "a2")];
+    let mut world = World::with([rack("a", 3), storage, gang("g", 2)].concat());
+    world.finish("g-0", "Failed");
+    world.add([claim("data", "fast"), member("g", 2, 8).with(mounting("data"))]);
+    world.run(1);
+    assert_eq!(world.get(VOLUME, "v")["spec"]["claimRef"]["name"], "data");
+    world.finish("g-1", "Failed");
+    world.run(1);
+    bind(&mut world, "data", "v");
+    assert!(world.placed("g-2").is_empty());
+}
