@@ -2,6 +2,7 @@
 
 mod apply;
 mod bodies;
+mod limits;
 mod patches;
 mod reads;
 mod responses;
