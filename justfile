@@ -7,6 +7,8 @@ all: lint test e2e
 lint:
     cargo fmt --all --check
     cargo clippy --workspace --all-targets --all-features --locked -- --deny warnings
+    cargo fmt --manifest-path fuzz/Cargo.toml --check
+    cargo clippy --manifest-path fuzz/Cargo.toml --target-dir target -- --deny warnings
 
 # Run the tests that need only Rust
 test:
