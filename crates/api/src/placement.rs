@@ -9,7 +9,7 @@ use crate::names::MUSTER_GROUP;
 use crate::validation::{Checks, Format, Validate};
 use crate::{Kind, Version};
 
-/// A decision to bind a gang, stored before the first bind and deleted after the last, so that a
+/// A decision to bind a gang or to evict one, stored before the first step and deleted after the last, so that a
 /// dispatcher that stops in between can finish it. Only the dispatcher writes Placements.
 #[derive(Clone, Debug, PartialEq, Deserialize, JsonSchema)]
 pub struct Placement {
@@ -30,7 +30,22 @@ pub struct PlacementSpec {
     /// The term of the dispatcher that decided.
     pub epoch: i64,
     /// The pods to bind.
+    #[serde(default)]
     pub members: Vec<Member>,
+    /// The pods to delete.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub victims: Vec<Victim>,
+}
+
+/// A pod that is preempted.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Victim {
+    /// The pod's namespace.
+    pub namespace: String,
+    /// The pod's name.
+    pub name: String,
+    /// The pod's UID.
+    pub uid: String,
 }
 
 /// One pod and its node.
@@ -50,6 +65,11 @@ impl Validate for Placement {
             checks.text_at("namespace", &self.spec.namespace, Format::DnsLabel);
             checks.text_at("group", &self.spec.group, Format::DnsSubdomain);
             checks.at("epoch", |checks| checks.at_least(self.spec.epoch, 0));
+            checks.list("victims", &self.spec.victims, usize::MAX, |checks, victim| {
+                checks.text_at("namespace", &victim.namespace, Format::DnsLabel);
+                checks.text_at("name", &victim.name, Format::DnsSubdomain);
+                checks.text_at("uid", &victim.uid, Format::NonEmpty);
+            });
             checks.list("members", &self.spec.members, usize::MAX, |checks, member| {
                 checks.text_at("name", &member.name, Format::DnsSubdomain);
                 checks.text_at("uid", &member.uid, Format::NonEmpty);

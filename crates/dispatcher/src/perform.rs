@@ -18,7 +18,8 @@ pub(crate) async fn perform(client: &Client, call: Call) -> Written {
                 .instrument(tracing::info_span!("bind", pod = %pod.key, node = &**node))
                 .await
         }
-        Call::Evict { pod, message } => evict(client, pod, message).await,
+        Call::Evict { pod, reason, message } => evict(client, pod, reason, message).await,
+        Call::Nominate { pod, node } => patch_status(client, pod, json!({ "nominatedNodeName": node })).await,
         Call::ClaimVolume { claim, volume } => {
             let Key { namespace, name } = &claim.key;
             let holder = json!({ "apiVersion": "v1", "kind": "PersistentVolumeClaim", "namespace": namespace, "name": name, "uid": claim.uid });
@@ -54,12 +55,7 @@ pub(crate) async fn perform(client: &Client, call: Call) -> Written {
         Call::Forget(name) => {
             judge(client.send(Request::delete(format!("{PLACEMENTS}/{}", segment(name)), None)).await)
         }
-        Call::ReportPod { pod, report } => {
-            let patch = json!({ "metadata": unchanged(pod), "status": status("PodScheduled", report) });
-            judge(
-                client.send(Request::strategic(format!("{}/status", pod_path(&pod.key)), &patch).metadata_only()).await,
-            )
-        }
+        Call::ReportPod { pod, report } => patch_status(client, pod, status("PodScheduled", report)).await,
         Call::Group { api, group, edit } => judge(client.send(edit_group(*api, group, edit).metadata_only()).await),
     };
     match &result {
@@ -74,13 +70,13 @@ impl std::fmt::Display for Call {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         match self {
             Self::Bind { pod, node, .. } => write!(f, "bind {} to {node}", pod.key),
-            Self::Evict { pod, .. } => write!(f, "roll back {}", pod.key),
+            Self::Evict { pod, .. } => write!(f, "evict {}", pod.key),
             Self::ClaimVolume { claim, .. } | Self::SelectNode { claim, .. } => {
                 write!(f, "get claim {} its volume", claim.key)
             }
             Self::Store(name, _) => write!(f, "store Placement {name}"),
             Self::Forget(name) => write!(f, "delete Placement {name}"),
-            Self::ReportPod { pod, .. } => write!(f, "update pod {}", pod.key),
+            Self::ReportPod { pod, .. } | Self::Nominate { pod, .. } => write!(f, "update pod {}", pod.key),
             Self::Group { group, .. } => write!(f, "update group {}", group.key),
         }
     }
@@ -121,10 +117,15 @@ async fn bind(client: &Client, pod: &Subject, node: &str, dry_run: bool) -> Writ
     }
 }
 
-async fn evict(client: &Client, pod: &Subject, message: &str) -> Written {
+async fn patch_status(client: &Client, pod: &Subject, status: Value) -> Written {
+    let patch = json!({ "metadata": unchanged(pod), "status": status });
+    judge(client.send(Request::strategic(format!("{}/status", pod_path(&pod.key)), &patch).metadata_only()).await)
+}
+
+async fn evict(client: &Client, pod: &Subject, reason: &str, message: &str) -> Written {
     let path = pod_path(&pod.key);
     let condition = json!({
-        "type": DISRUPTION_TARGET, "status": "True", "reason": "GangRolledBack", "message": message,
+        "type": DISRUPTION_TARGET, "status": "True", "reason": reason, "message": message,
         "lastTransitionTime": Time::from(Timestamp::now()),
     });
     let mark = json!({ "metadata": { "uid": pod.uid }, "status": { "conditions": [condition] } });
@@ -142,8 +143,9 @@ fn edit_group(api: GroupApi, group: &Subject, edit: &GroupEdit) -> Request {
     let path = namespaced(&format!("/apis/{SCHEDULING_GROUP}/{}", api.version), api.plural(), &group.key);
     let mut patch = json!({ "metadata": unchanged(group) });
     match edit {
-        GroupEdit::Report(report) => {
-            patch["status"] = status(api.condition(), report);
+        GroupEdit::Report(report) | GroupEdit::Disrupt(report) => {
+            let kind = if matches!(edit, GroupEdit::Report(_)) { api.condition() } else { DISRUPTION_TARGET };
+            patch["status"] = status(kind, report);
             return Request::strategic(format!("{path}/status"), &patch);
         }
         GroupEdit::Remember(count) => {

@@ -13,6 +13,12 @@ const LONGEST_MESSAGE: usize = 1024;
 pub(crate) enum Reason {
     /// A shard found no place.
     Refused(Refusal),
+    /// It does not fit yet, and so many nodes are held for it until other pods end or are evicted.
+    Holding {
+        refusal: Refusal,
+        nodes: u32,
+        patient: bool,
+    },
     /// The pod has scheduling gates.
     Gated,
     /// The spec asks for something that Muster cannot evaluate.
@@ -68,6 +74,11 @@ impl Display for Reason {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
         match self {
             Self::Refused(refusal) => describe(refusal, f),
+            Self::Holding { refusal, nodes, patient } => {
+                describe(refusal, f)?;
+                let until = if *patient { "end" } else { "have been deleted" };
+                write!(f, "; holds room on {} until the pods in its way {until}", count(*nodes, "node"))
+            }
             Self::Gated => write!(f, "has scheduling gates"),
             Self::Unsupported(what) => write!(f, "uses {what}, which Muster cannot evaluate"),
             Self::Malformed(what) => write!(f, "has {what}"),

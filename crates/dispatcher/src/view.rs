@@ -14,6 +14,10 @@ pub(crate) struct PodView {
     /// In seconds since 1970.
     pub created: i64,
     pub priority: i32,
+    /// Whether its policy lets it evict others.
+    pub preempts: bool,
+    /// The node that Muster has said it is making room on.
+    pub nominated: Option<Text>,
     /// Whether it names Muster as its scheduler.
     pub ours: bool,
     pub group: Option<Text>,
@@ -84,6 +88,11 @@ pub(crate) struct GroupView {
     pub workload: Option<Text>,
     /// Unset unless it names a priority class.
     pub priority: Option<i32>,
+    pub preempts: bool,
+    /// Whether all the pods below it are one victim.
+    pub goes_whole: bool,
+    /// Whether it is marked as a DisruptionTarget.
+    pub disrupted: bool,
     pub obstacle: Option<Arc<Reason>>,
     /// Its scheduled condition.
     pub condition: Option<Condition>,
@@ -106,6 +115,13 @@ pub(crate) struct Condition {
     pub message: String,
     /// The generation that it speaks of. Zero on a pod.
     pub generation: i64,
+}
+
+/// A PodDisruptionBudget.
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct BudgetView {
+    pub selector: muster_engine::Selector,
+    pub allowed: u32,
 }
 
 /// A PersistentVolumeClaim.

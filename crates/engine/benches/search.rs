@@ -101,6 +101,7 @@ impl Bench {
             Outcome::Placed(_) => "yes",
             Outcome::Refused(Refusal::NoRoom(Shortfall { gave_up: true, .. })) => "gave up",
             Outcome::Refused(_) => "no",
+            Outcome::Blocked(_, clearance) => &format!("{} go", clearance.blockers.len()),
         };
         println!("{what:<52}{verdict:>8}{:>9.2} ms", runs[4].0.as_secs_f64() * 1e3);
     }
@@ -182,7 +183,28 @@ fn gangs(nodes: u32) {
     }
 }
 
+fn preemption() {
+    println!("\npreempting among 100,000 pods of five priorities that fill 5,000 nodes; median of 9");
+    let mut bench = Bench::new(5000, 0.0);
+    for (pod, index) in bench.pods(shape(3200, 0), 100_000).into_iter().zip(0..) {
+        let tenure = Tenure { priority: bench.rng.i32(0..5), ..Tenure::default() };
+        bench.planner.apply(&Change::Occupy(pod, index % 5000));
+        bench.planner.apply(&Change::SetTenure(pod.id, Some(tenure)));
+    }
+    let mandate = Some(Mandate { priority: 100, evicts: true, waits: false });
+    for (what, count, cpu, topology) in [
+        ("one pod of 16 CPUs", 1, 16_000, None),
+        ("64 pods of 16 CPUs", 64, 16_000, None),
+        ("64 pods of 16 CPUs, in one rack", 64, 16_000, Some(RACK.into())),
+        ("64 pods of 32 CPUs, in one rack", 64, 32_000, Some(RACK.into())),
+    ] {
+        let pods = bench.pods(shape(cpu, 0), count);
+        bench.time(what, &Group { pods, minimum: count as u32, topology, mandate, ..Group::default() });
+    }
+}
+
 fn main() {
     lone_pods();
     [5000, 50_000].into_iter().for_each(gangs);
+    preemption();
 }

@@ -13,6 +13,7 @@ mod rules;
 mod scores;
 mod search;
 mod spec;
+mod tenure;
 mod unit;
 
 #[cfg(test)]
@@ -24,6 +25,7 @@ pub use crate::refusal::{Exclusion, Obstacle, Refusal, Rule, Shortfall};
 pub use crate::resources::is_accelerator;
 pub use crate::scores::Strategy;
 pub use crate::spec::*;
+pub use crate::tenure::{Budget, Clearance, Mandate, Stay, Tenure};
 pub use crate::unit::{Group, Lane, Outcome, Pod};
 
 /// A string that is cheap to copy.

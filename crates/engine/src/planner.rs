@@ -3,13 +3,13 @@
 use std::borrow::Cow;
 use std::ops::ControlFlow;
 
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
 
 use crate::cluster::{DomainId, Subject};
 use crate::index::{Rank, RoomIndex};
 use crate::resources::Room;
 use crate::search::Search;
-use crate::{Change, Cluster, Group, Lane, NodeId, NodeSet, Outcome, Pod, Strategy, Text, rules, scores};
+use crate::{Change, Cluster, Group, Lane, NodeId, NodeSet, Outcome, Pod, PodId, Strategy, Text, rules, scores};
 
 /// Up to this many nodes are quicker to look at one by one than to find in the index.
 const FEW_NODES: u64 = 64;
@@ -26,6 +26,8 @@ pub struct Planner {
     /// Nodes whose room has changed since they were indexed. A try that is undone costs the indexes nothing.
     stale: Vec<NodeId>,
     pub(crate) trail: Vec<(Pod, NodeId)>,
+    /// The pods that are taken as gone.
+    pub(crate) lifted: HashSet<PodId>,
 }
 
 impl Planner {
@@ -64,7 +66,20 @@ impl Planner {
         let mut search = Search::new(self, lane);
         let outcomes = groups.iter().map(|group| search.decide(group)).collect();
         self.undo(0);
+        self.lift(&self.lifted.iter().copied().collect::<Vec<_>>(), false);
         outcomes
+    }
+
+    /// Takes pods off their nodes, or puts them back.
+    pub(crate) fn lift(&mut self, pods: &[PodId], off: bool) {
+        for id in pods {
+            if let Some((pod, node)) = self.cluster.position(*id)
+                && if off { self.lifted.insert(*id) } else { self.lifted.remove(id) }
+            {
+                self.cluster.count(pod, node, if off { -1 } else { 1 }, None);
+                self.touch(node);
+            }
+        }
     }
 
     pub(crate) fn place(&mut self, pod: Pod, node: NodeId) {

@@ -2,7 +2,7 @@
 
 use foldhash::HashMap;
 
-use crate::{Cluster, IdentityId, NodeId, PodId, Refusal, ShapeId, Text};
+use crate::{Clearance, Cluster, IdentityId, Mandate, NodeId, PodId, Refusal, ShapeId, Text};
 
 /// A pod to place, or one that has been.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -35,6 +35,10 @@ pub struct Group {
     pub preferred: Vec<Text>,
     /// The nodes of the pods below it that are already placed, which fix those values.
     pub anchors: Vec<NodeId>,
+    /// On a root, what it may count on if it does not fit.
+    pub mandate: Option<Mandate>,
+    /// On a root, the stand-ins that hold room for it.
+    pub held: Vec<PodId>,
 }
 
 impl Group {
@@ -75,6 +79,8 @@ pub enum Outcome {
     Placed(Vec<(PodId, NodeId)>),
     /// Too few fit.
     Refused(Refusal),
+    /// Too few fit now, but enough will.
+    Blocked(Refusal, Clearance),
 }
 
 /// One of several disjoint shares of the cluster.

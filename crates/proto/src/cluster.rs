@@ -9,6 +9,8 @@ use crate::wire::{Malformed, Wire, enums, structs};
 
 structs! {
     Pod { id, shape, identity }
+    Tenure { stay, priority, fate, budget }
+    Budget { id, allowed }
     Node { name, labels, taints, cordoned, allocatable, attach_limits, attached }
     Taint { key, value, effect }
     Toleration { key, value, effect }
@@ -33,6 +35,7 @@ structs! {
 }
 
 enums! {
+    Stay { Running, Leaving, Held }
     Effect { NoSchedule, PreferNoSchedule, NoExecute }
     Operator { In, NotIn, Exists, DoesNotExist, Gt, Lt }
 }
@@ -48,6 +51,7 @@ macro_rules! changes {
                     )*
                     Self::Occupy(pod, node) => change::Change::Occupy(shard::Occupy { pod: pod.to_wire(), node: *node }),
                     Self::Vacate(id) => change::Change::Vacate(id.0),
+                    Self::SetTenure(pod, it) => change::Change::SetTenure(shard::SetTenure { pod: pod.0, tenure: it.to_wire() }),
                 };
                 shard::Change { change: Some(change) }
             }
@@ -60,6 +64,7 @@ macro_rules! changes {
                     )*
                     change::Change::Occupy(shard::Occupy { pod, node }) => Self::Occupy(Wire::from_wire(pod)?, node),
                     change::Change::Vacate(id) => Self::Vacate(Wire::from_wire(id)?),
+                    change::Change::SetTenure(set) => Self::SetTenure(Wire::from_wire(set.pod)?, Wire::from_wire(set.tenure)?),
                 })
             }
         }

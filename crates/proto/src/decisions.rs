@@ -7,7 +7,9 @@ use crate::wire::{Malformed, Wire, structs};
 
 structs! {
     Lane { index, count }
-    Group { name, pods, children, minimum, topology, preferred, anchors }
+    Group { name, pods, children, minimum, topology, preferred, anchors, mandate, held }
+    Mandate { priority, evicts, waits }
+    Clearance { pods, nodes, blockers, patient }
     Shortfall { needed, fits, topology, best_domain, nodes, exclusions, obstacle, gave_up }
     Obstacle { name, refusal }
 }
@@ -37,9 +39,12 @@ impl Wire<shard::Outcome> for Outcome {
                 let (pods, nodes) = placed.iter().map(|(pod, node)| (pod.0, *node)).unzip();
                 outcome::Outcome::Proposal(shard::Proposal { pods, nodes })
             }
-            Self::Refused(refusal) => outcome::Outcome::Refusal(*refusal.to_wire().unwrap_or_default()),
+            Self::Refused(refusal) | Self::Blocked(refusal, _) => {
+                outcome::Outcome::Refusal(*refusal.to_wire().unwrap_or_default())
+            }
         };
-        shard::Outcome { outcome: Some(outcome) }
+        let clearance = if let Self::Blocked(_, clearance) = self { clearance.to_wire() } else { None };
+        shard::Outcome { outcome: Some(outcome), clearance }
     }
 
     fn from_wire(message: shard::Outcome) -> Result<Self, Malformed> {
@@ -47,7 +52,13 @@ impl Wire<shard::Outcome> for Outcome {
             outcome::Outcome::Proposal(shard::Proposal { pods, nodes }) => {
                 Self::Placed(pods.into_iter().map(PodId).zip(nodes).collect())
             }
-            outcome::Outcome::Refusal(refusal) => Self::Refused(Wire::from_wire(Some(Box::new(refusal)))?),
+            outcome::Outcome::Refusal(refusal) => {
+                let refusal = Wire::from_wire(Some(Box::new(refusal)))?;
+                match message.clearance {
+                    Some(clearance) => Self::Blocked(refusal, Wire::from_wire(clearance)?),
+                    None => Self::Refused(refusal),
+                }
+            }
         })
     }
 }

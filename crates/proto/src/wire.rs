@@ -34,6 +34,7 @@ macro_rules! scalars {
 scalars! {
     bool as bool: Clone::clone, From::from;
     u32 as u32: Clone::clone, From::from;
+    u64 as u64: Clone::clone, From::from;
     i32 as i32: Clone::clone, From::from;
     i64 as i64: Clone::clone, From::from;
     IdentityId as u64: |id: &IdentityId| id.0, IdentityId;

@@ -88,3 +88,23 @@ fn scheduling_goes_on_after_kube_apiserver_restarts() {
         cluster.get("/openapi/v2")["definitions"]["io.k8s.api.scheduling.v1beta1.PodGroup"].is_object()
     });
 }
+
+#[test]
+fn a_gang_that_goes_whole_is_preempted_and_its_node_kept_until_it_has_gone() {
+    let cluster = Cluster::with_muster();
+    let victim = pod_group("g", 2).with(json!({ "spec": { "disruptionMode": { "all": {} } } }));
+    cluster.add([priority_class("high", 100), node("n", 8), victim]);
+    cluster.add(
+        (0..2).map(|index| member("g", index, 4).with(json!({ "spec": { "terminationGracePeriodSeconds": 600 } }))),
+    );
+    cluster.binds("g", 2);
+    cluster.add([pod("new", 4).with(json!({ "spec": { "priorityClassName": "high" } }))]);
+    cluster.waits("new", "holds room on 1 node");
+    let reason = |path: &str| cluster.get(path).condition("DisruptionTarget")["reason"].clone();
+    for path in [format!("{GROUPS}/g"), format!("{PODS}/g-0"), format!("{PODS}/g-1")] {
+        until("it is marked", || reason(&path) == "PreemptionByScheduler");
+    }
+    until("it is nominated", || cluster.get(&format!("{PODS}/new"))["status"]["nominatedNodeName"] == "n");
+    (0..2).for_each(|index| _ = cluster.delete(&format!("{PODS}/g-{index}?gracePeriodSeconds=0")));
+    assert_eq!(cluster.binds("new", 1), ["n"]);
+}

@@ -2,13 +2,14 @@
 
 use std::sync::Arc;
 
-use muster_api::names::{PREFERRED_TOPOLOGY, PROTECTION_FINALIZER, SUCCEEDED};
+use muster_api::names::{DISRUPTION_TARGET, PREFERRED_TOPOLOGY, PROTECTION_FINALIZER, SUCCEEDED};
 use muster_api::scheduling::{SchedulingConstraints, WorkloadReference};
 use muster_api::validation::Format;
 use muster_client::Object;
 use muster_engine::Text;
 use serde::Deserialize;
 use serde::de::IgnoredAny;
+use serde_json::Value;
 
 use super::{ApiCondition, created, find_condition};
 use crate::reason::Reason;
@@ -27,6 +28,9 @@ pub(super) struct Spec {
     resource_claims: Vec<IgnoredAny>,
     priority_class_name: String,
     priority: Option<i32>,
+    preemption_policy: String,
+    /// A string in v1alpha2, and a union since.
+    disruption_mode: Value,
 }
 
 #[derive(Default, Deserialize)]
@@ -72,6 +76,9 @@ pub(super) fn read(api: GroupApi, Object { metadata, spec, status }: Object<Spec
         parent: spec.parent_composite_pod_group_name,
         workload: spec.workload_ref.map(|reference| reference.workload_name.into()),
         priority: spec.priority.filter(|_| !spec.priority_class_name.is_empty()),
+        preempts: spec.preemption_policy != "Never",
+        goes_whole: spec.disruption_mode == "PodGroup" || !spec.disruption_mode["all"].is_null(),
+        disrupted: status.conditions.iter().any(|it| it.kind == DISRUPTION_TARGET && it.status == "True"),
         obstacle: obstacle.map(Arc::new),
         condition: find_condition(status.conditions, api.condition()),
         succeeded: annotation(SUCCEEDED).parse::<u16>().unwrap_or_default().into(),

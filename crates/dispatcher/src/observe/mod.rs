@@ -1,6 +1,7 @@
 //! Watches, turned into events. Each object is decoded once, in its watch's own task, into only what is read.
 
 mod admission;
+mod budget;
 mod discovery;
 mod group;
 mod node;
@@ -47,6 +48,7 @@ pub(crate) fn collections(groups: &[GroupApi], follower: &mut impl Follower) {
         let path = format!("/apis/admissionregistration.k8s.io/v1/{resource}");
         follower.follow(path, true, move |it| Seen::Admission(resource, it.is_some_and(admission::guards_bindings)));
     }
+    follower.follow("/apis/policy/v1/poddisruptionbudgets".into(), true, |it| Seen::Budget(it.and_then(budget::read)));
     let seen = Seen::Storage;
     follower.follow("/api/v1/persistentvolumeclaims".into(), true, move |it| {
         seen(StorageSeen::Claim(it.map(storage::claim)))

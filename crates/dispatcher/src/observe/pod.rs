@@ -33,6 +33,7 @@ pub(super) struct Spec {
     scheduler_name: String,
     node_name: Text,
     priority: i32,
+    preemption_policy: String,
     scheduling_group: Option<GroupReference>,
     scheduling_gates: Vec<IgnoredAny>,
     containers: Vec<Container>,
@@ -110,6 +111,7 @@ pub(super) fn read(Object { metadata, mut spec, status }: Object<Spec, Status>) 
     let group =
         spec.scheduling_group.take().and_then(|group| group.pod_group_name).or(marked).filter(|name| !name.is_empty());
     let (priority, is_ours_to_place) = (spec.priority, ours && phase == Phase::Pending);
+    let preempts = spec.preemption_policy != "Never";
     // Of any other pod only what others feel matters, and leaving out the rest lets many more share a shape.
     if is_ours_to_place {
         add_what_it_wants(&mut shape, spec, &metadata);
@@ -118,6 +120,8 @@ pub(super) fn read(Object { metadata, mut spec, status }: Object<Spec, Status>) 
     PodView {
         created: created(&metadata),
         priority,
+        preempts,
+        nominated: Some(status.nominated_node_name).filter(|node| is_ours_to_place && !node.is_empty()),
         ours,
         group,
         rejected: phase == Phase::Failed

@@ -300,10 +300,11 @@ impl Dispatcher {
             group: key.name.to_string(),
             epoch: self.epoch,
             members,
+            victims: Vec::new(),
         };
-        let (serial, epoch) = (self.next_serial(), self.epoch);
+        let name = self.placement_name();
         let Some(attempt) = self.attempt(id) else { return };
-        attempt.placements.push(format!("{epoch}-{serial}").into());
+        attempt.placements.push(name);
         attempt.stage = Stage::Storing(spec);
         let turn = attempt.turn;
         self.writes.urgent(Job::Store(id), turn, self.now);
@@ -392,6 +393,7 @@ impl Dispatcher {
         };
         Some(Call::Evict {
             pod: self.pods.get(&id)?.subject(),
+            reason: "GangRolledBack",
             message: format!("its gang could not be bound whole: {reason}"),
         })
     }

@@ -47,7 +47,7 @@ impl Seat {
 impl Dispatcher {
     /// Holds the room for checked placements, and sets about binding them. Those of a `gang` stand or fall together.
     pub(super) fn commit(&mut self, unit: Unit, placements: &[(Pod, NodeId)], choices: Vec<Choice>, gang: bool) {
-        self.queue.remove(unit);
+        self.withdraw(unit);
         self.explain(unit, None);
         let (priority, attempt) = match unit {
             Unit::Pod(id) => (self.pods[&id].view.priority, None),

@@ -27,6 +27,8 @@ pub(super) struct Group {
     pub succeeded: u32,
     /// Whether it has been seen with its minimum bound, however briefly.
     pub started: bool,
+    /// Whether it is to be marked as preempted, once that has changed.
+    pub disrupted: Option<bool>,
     /// Its minimum when the open attempt began. A raise is for later attempts.
     pledged: Option<u32>,
     /// Why it waits: for a reason of its own, or else for its parent's.
@@ -37,6 +39,8 @@ pub(super) struct Group {
     pub attempt: Option<Attempt>,
     pub concluded: Option<Concluded>,
     pub backoff: Backoff,
+    /// When a gang that goes on being refused may next look for nodes to hold.
+    pub starves_at: Option<std::time::Instant>,
 }
 
 /// Which members count as placed.
@@ -90,8 +94,10 @@ impl Dispatcher {
         }
         let after = gist(group);
         if after.as_ref().map(|gist| &gist.0) != before.as_ref().map(|gist| &gist.0) {
-            (group.started, group.pledged) = (false, None);
+            (group.started, group.pledged, group.disrupted, group.starves_at) = (false, None, None, None);
         }
+        let priority = group.view().and_then(|view| view.priority).unwrap_or(i32::MAX);
+        self.tenures.note(Unit::Group(id), Some(priority));
         self.dirty.insert(Unit::Group(id));
         if after != before {
             let parent = group.view().and_then(|view| view.parent.clone());
@@ -165,7 +171,7 @@ impl Dispatcher {
 
     fn shortage_within(&self, id: GroupId, count: Count, levels: usize) -> u32 {
         let group = &self.groups[&id];
-        let placed = if count == Count::Bound { group.roster.bound as u32 } else { group.roster.placed() };
+        let placed = if count == Count::Bound { group.roster.bound.len() as u32 } else { group.roster.placed() };
         let has_enough = |child: &&GroupId| levels > 1 && self.shortage_within(**child, count, levels - 1) == 0;
         group.minimum().min(group.pledged.unwrap_or(u32::MAX)).saturating_sub(match group.kind {
             GroupKind::Composite => group.children.iter().filter(has_enough).count() as u32,

@@ -4,7 +4,8 @@ use std::sync::Arc;
 
 use foldhash::HashMap;
 use muster_engine::{
-    Change, Choice, Cluster, Identity, IdentityId, Node, NodeId, Pod, PodId, Quantities, Shape, ShapeId, Supply, Text,
+    Change, Choice, Cluster, Identity, IdentityId, Node, NodeId, Pod, PodId, Quantities, Shape, ShapeId, Supply,
+    Tenure, Text,
 };
 use slab::Slab;
 
@@ -39,6 +40,10 @@ impl Ledger {
 
     pub(super) fn node_name(&self, id: NodeId) -> Text {
         self.nodes[id as usize].name.clone()
+    }
+
+    pub(super) fn node_id(&self, name: &Text) -> Option<NodeId> {
+        self.node_ids.get(name).copied()
     }
 
     pub(super) fn set_node(&mut self, name: &Text, node: Option<Node>) {
@@ -122,9 +127,15 @@ impl Ledger {
         node
     }
 
+    pub(super) fn set_tenure(&mut self, pod: PodId, tenure: Option<Tenure>) {
+        if self.cluster.position(pod).is_some() && self.cluster.tenure(pod) != tenure {
+            self.apply(Change::SetTenure(pod, tenure));
+        }
+    }
+
     /// See [`Cluster::admit_all`].
-    pub(super) fn admit_all(&mut self, placements: &[(Pod, NodeId)]) -> Option<Vec<Choice>> {
-        self.cluster.admit_all(placements)
+    pub(super) fn admit_all(&mut self, placements: &[(Pod, NodeId)], without: &[PodId]) -> Option<Vec<Choice>> {
+        self.cluster.without(without, |cluster| cluster.admit_all(placements))
     }
 
     fn apply(&mut self, change: Change) {

@@ -8,7 +8,7 @@ use muster_client::Key;
 use muster_engine::{Group, Labels, Lane, Node, Outcome, PodId, Quantities, Supply, Text};
 
 use super::GroupId;
-use crate::view::{ClaimView, ClassView, Condition, GroupApi, GroupView, PodView, VolumeView};
+use crate::view::{BudgetView, ClaimView, ClassView, Condition, GroupApi, GroupView, PodView, VolumeView};
 
 /// Names one stream from one shard.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -24,6 +24,7 @@ pub(crate) enum Seen {
     Pod(Option<PodView>),
     Group(GroupApi, Option<GroupView>),
     Storage(StorageSeen),
+    Budget(Option<BudgetView>),
     /// Only from the first list.
     Placement(Option<PlacementSpec>),
     /// Whether this policy or webhook could refuse a binding.
@@ -79,6 +80,11 @@ pub(crate) enum Job {
     Bind(PodId),
     DryRun(PodId),
     Evict(PodId),
+    Nominate(PodId),
+    /// Store the Placement of this name, which lists victims.
+    Record(Text),
+    Preempt(PodId),
+    MarkDisrupted(GroupId),
     /// Get this PersistentVolumeClaim its volume.
     Provide(Key),
     Store(GroupId),
@@ -108,7 +114,13 @@ pub(crate) enum Call {
     /// Mark the pod as a DisruptionTarget, then delete it.
     Evict {
         pod: Subject,
+        reason: &'static str,
         message: String,
+    },
+    /// Set or clear the pod's `nominatedNodeName`.
+    Nominate {
+        pod: Subject,
+        node: Option<Text>,
     },
     /// Reserve an existing volume for a claim.
     ClaimVolume {
@@ -143,6 +155,8 @@ pub(crate) struct Report {
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) enum GroupEdit {
     Report(Report),
+    /// Set its DisruptionTarget condition.
+    Disrupt(Report),
     /// Write down this many succeeded members.
     Remember(u32),
     /// Remove the protection finalizer.

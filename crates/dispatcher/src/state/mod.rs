@@ -12,16 +12,20 @@
 
 mod attempt;
 mod binding;
+mod evictions;
 mod groups;
+mod holds;
 mod interner;
 mod ledger;
 mod messages;
 mod pods;
+mod preemption;
 mod proposals;
 mod queue;
 mod reports;
 mod roster;
 mod shards;
+mod tenures;
 mod timers;
 mod tree;
 mod volumes;
@@ -100,6 +104,9 @@ pub(crate) struct Dispatcher {
     groups: HashMap<GroupId, Group>,
     namespace_labels: HashMap<Text, Labels>,
     volumes: Volumes,
+    tenures: tenures::Tenures,
+    holds: holds::Holds,
+    evictions: evictions::Evictions,
     /// The pods that are being rolled back, each with the root of its tree.
     evicting: HashMap<PodId, GroupId>,
 
@@ -128,6 +135,9 @@ impl Dispatcher {
             groups: HashMap::default(),
             namespace_labels: HashMap::default(),
             volumes: Volumes::default(),
+            tenures: Default::default(),
+            holds: Default::default(),
+            evictions: Default::default(),
             evicting: HashMap::default(),
             dirty: BTreeSet::new(),
             alarms: Timers::default(),
@@ -149,6 +159,7 @@ impl Dispatcher {
             Event::Listed(path) => {
                 if self.unlisted.as_mut().is_some_and(|unlisted| unlisted.remove(&path)) && self.is_ready() {
                     self.recount_succeeded();
+                    self.inherit_nominations();
                 }
             }
             Event::Seen(key, seen) => self.observe(key, *seen),
@@ -171,7 +182,10 @@ impl Dispatcher {
         if self.is_ready() {
             self.review_claims();
             for (name, spec) in std::mem::take(&mut self.inherited) {
-                self.resume(name, spec);
+                if spec.victims.is_empty() { self.resume(name, spec) } else { self.resume_evictions(name, &spec) }
+            }
+            while let Some(unit) = self.holds.deadlines.pop_due(now) {
+                self.expire_hold(unit);
             }
             while let Some(unit) = self.alarms.pop_due(now) {
                 self.disturb(unit);
@@ -189,7 +203,15 @@ impl Dispatcher {
 
     /// When to call [`Dispatcher::advance`] again if nothing happens.
     pub(crate) fn deadline(&self) -> Option<Instant> {
-        [self.alarms.next(), self.writes.deadline(self.now), self.shards.deadline(self.now)].into_iter().flatten().min()
+        [
+            self.alarms.next(),
+            self.holds.deadlines.next(),
+            self.writes.deadline(self.now),
+            self.shards.deadline(self.now),
+        ]
+        .into_iter()
+        .flatten()
+        .min()
     }
 
     fn observe(&mut self, key: Key, seen: Seen) {
@@ -200,6 +222,7 @@ impl Dispatcher {
             Seen::Pod(pod) => self.observe_pod(key, pod),
             Seen::Group(api, group) => self.observe_group(api, key, group),
             Seen::Storage(seen) => self.observe_storage(key, seen),
+            Seen::Budget(budget) => self.observe_budget(key, budget),
             Seen::Placement(spec) => self.inherited.extend(spec.map(|spec| (key.name, spec))),
             Seen::Admission(resource, true) => _ = self.bind_guards.insert((resource, key)),
             Seen::Admission(resource, false) => _ = self.bind_guards.remove(&(resource, key)),
@@ -231,6 +254,10 @@ impl Dispatcher {
                 Job::Bind(pod) => self.bind_call(*pod),
                 Job::DryRun(pod) => self.dry_run_call(*pod),
                 Job::Evict(pod) => self.evict_call(*pod),
+                Job::Nominate(pod) => self.nominate_call(*pod),
+                Job::Record(name) => self.record_call(name),
+                Job::Preempt(pod) => self.preempt_call(*pod),
+                Job::MarkDisrupted(group) => self.disruption_call(*group),
                 Job::Provide(claim) => self.volumes.call(claim),
                 Job::Store(group) => self.store_call(*group),
                 Job::Forget(name) => Some(Call::Forget(name.clone())),
@@ -258,9 +285,21 @@ impl Dispatcher {
             Job::DryRun(pod) => self.dry_ran(pod, result),
             Job::Provide(claim) => self.provided(&claim, result),
             Job::Store(group) => self.stored(group, result),
+            Job::Record(name) if wait.is_none() => self.recorded(&name),
+            Job::Preempt(pod) if wait.is_none() => {
+                self.settle_victim(pod);
+                if matches!(result, Written::Refused(_)) {
+                    self.give_up_on(pod);
+                }
+            }
             Job::Evict(pod) if wait.is_none() => self.settle_member(pod),
             _ => {}
         }
+    }
+
+    fn placement_name(&mut self) -> Text {
+        let serial = self.next_serial();
+        format!("{}-{serial}", self.epoch).into()
     }
 
     fn next_serial(&mut self) -> u64 {

@@ -9,6 +9,7 @@ use muster_engine::{self as engine, Labels, NodeId, PodId, Text};
 
 use super::binding::{Progress, Seat};
 use super::groups::Count;
+use super::preemption::Displacement;
 use super::queue::Rank;
 use super::roster::{Membership, Role};
 use super::volumes::{Readiness, Stage};
@@ -30,6 +31,8 @@ pub(super) struct Pod {
     pub reason: Option<Arc<Reason>>,
     pub reported: Option<Instant>,
     pub backoff: Backoff,
+    /// Its part in a preemption.
+    pub displacement: Displacement,
 }
 
 impl Pod {
@@ -101,10 +104,25 @@ impl Dispatcher {
             let backoff = Backoff::default();
             self.pods.insert(
                 id,
-                Pod { key, view, engine, volumes, seat: None, membership: None, reason: None, reported: None, backoff },
+                Pod {
+                    key,
+                    view,
+                    engine,
+                    volumes,
+                    seat: None,
+                    membership: None,
+                    reason: None,
+                    reported: None,
+                    backoff,
+                    displacement: Displacement::None,
+                },
             );
             return self.account(id, true);
         };
+        // A running pod cannot shelter in another group by changing its labels.
+        if matches!(pod.view.phase, Phase::Bound(_)) {
+            view.group.clone_from(&pod.view.group);
+        }
         let old = std::mem::replace(&mut pod.view, view);
         let asks_anew = old.obstacle != pod.view.obstacle || old.group != pod.view.group;
         // A seat that was taken for another group, or before the pod was deleted, must not be used.
@@ -137,6 +155,8 @@ impl Dispatcher {
         self.pod_ids.remove(&pod.key);
         self.ledger.seat(pod.engine, None);
         self.ledger.release(pod.engine);
+        self.tenures.note(Unit::Pod(id), None);
+        self.note_gone(id);
         self.enrol(id, pod.membership, None);
         self.disturb(Unit::Pod(id));
         self.volumes.note_user(id, &pod.view.claims, false);
@@ -176,6 +196,12 @@ impl Dispatcher {
         let new = key.map(|key| (self.ensure_group(GroupKind::Pods, key), part));
         let old = self.pods.get_mut(&id).and_then(|pod| std::mem::replace(&mut pod.membership, new));
         self.enrol(id, old, new);
+        self.tenures.note(Unit::Pod(id), Some(part.priority));
+        match part.role {
+            Role::Bound(_) => self.tenures.note_binding(),
+            _ if node.is_none() => self.note_gone(id),
+            _ => {}
+        }
         if asks_anew || leaves_the_queue {
             self.queue.disturb(Unit::Pod(id));
         }
@@ -195,12 +221,13 @@ impl Dispatcher {
             let view = &self.pods[&id].view;
             self.queue.ensure(Rank { priority: Reverse(view.priority), created: view.created, unit });
         } else {
-            self.queue.remove(unit);
+            self.withdraw(unit);
             self.alarms.cancel(&unit);
             if let Some(at) = volume_deadline.or_else(|| self.pods.get(&id)?.backoff.pending(self.now)) {
                 self.alarms.set(unit, at);
             }
         }
         self.plan_pod_report(id);
+        self.plan_nomination(id);
     }
 }

@@ -4,16 +4,17 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use foldhash::HashMap;
-use muster_engine::{Group, NodeId, Outcome, Pod, PodId, Refusal};
+use muster_engine::{Choice, Group, NodeId, Outcome, Pod, PodId, Refusal};
 
 use super::groups::Count;
 use super::queue::News;
 use super::shards::Batch;
 use super::{Dispatcher, ShardId, Unit};
-use crate::reason::Reason;
 
 /// A parked unit is tried this often even if nothing could have helped it, to keep its message true.
 const REFRESH: Duration = Duration::from_secs(300);
+
+type Placements = Vec<(Pod, NodeId)>;
 
 impl Dispatcher {
     /// What a shard is asked to place for a unit, if anything.
@@ -34,15 +35,25 @@ impl Dispatcher {
         batch.relieved.extend(&self.ledger.relieved);
         // The rest of the batch was decided as if each proposal had gone through.
         let mut misled = false;
-        for (unit, outcome) in std::mem::take(&mut batch.units).into_iter().zip(outcomes) {
+        for ((unit, mandate), outcome) in batch.units.iter().copied().zip(batch.mandates.iter().copied()).zip(outcomes)
+        {
             let changed = self.queue.take_back(unit);
             self.dirty.insert(unit);
             match (outcome, self.request(unit)) {
                 (Outcome::Placed(proposal), Some(request)) => {
                     misled |= self.accept(unit, &request, &proposal) < proposal.len()
                 }
-                (Outcome::Placed(_), None) => misled = true,
+                (Outcome::Blocked(refusal, clearance), Some(request)) if !changed && !misled => {
+                    misled = !mandate.is_some_and(|mandate| self.make_room(unit, &request, mandate, &clearance));
+                    if misled {
+                        self.queue.note_conflict(unit);
+                    } else if self.holds.awaits(unit) {
+                        self.refuse(unit, &request, refusal, &batch);
+                    }
+                }
+                (Outcome::Placed(_) | Outcome::Blocked(..), _) => misled = true,
                 (Outcome::Refused(refusal), Some(request)) if !changed && !misled => {
+                    self.note_refusal(unit, &request, mandate);
                     self.refuse(unit, &request, refusal, &batch)
                 }
                 (Outcome::Refused(_), _) => {}
@@ -52,11 +63,7 @@ impl Dispatcher {
 
     /// Commits the part of a proposal whose pods still wait, if that is enough and still fits. Returns its size.
     fn accept(&mut self, unit: Unit, request: &Group, proposal: &[(PodId, NodeId)]) -> usize {
-        let mut waiting: HashMap<PodId, Pod> = request.all_pods().into_iter().map(|pod| (pod.id, pod)).collect();
-        let placements: Vec<_> = proposal.iter().filter_map(|(id, node)| Some((waiting.remove(id)?, *node))).collect();
-        let respected = request
-            .is_respected_by(&placements.iter().map(|(pod, node)| (pod.id, *node)).collect(), self.ledger.cluster());
-        let Some(choices) = respected.then(|| self.ledger.admit_all(&placements)).flatten() else {
+        let Some((placements, choices)) = self.check(request, proposal, &self.holds.stand_ins(unit)) else {
             self.queue.note_conflict(unit);
             return 0;
         };
@@ -66,13 +73,28 @@ impl Dispatcher {
         placements.len()
     }
 
+    /// The part of a proposal whose pods still wait, if that is enough and fits `without` some pods.
+    pub(super) fn check(
+        &mut self,
+        request: &Group,
+        proposal: &[(PodId, NodeId)],
+        without: &[PodId],
+    ) -> Option<(Placements, Vec<Choice>)> {
+        let mut waiting: HashMap<PodId, Pod> = request.all_pods().into_iter().map(|pod| (pod.id, pod)).collect();
+        let placements: Vec<_> = proposal.iter().filter_map(|(id, node)| Some((waiting.remove(id)?, *node))).collect();
+        let respected = request
+            .is_respected_by(&placements.iter().map(|(pod, node)| (pod.id, *node)).collect(), self.ledger.cluster());
+        let choices = respected.then(|| self.ledger.admit_all(&placements, without))??;
+        Some((placements, choices))
+    }
+
     /// Whether the pod is a replacement, which is worth binding only while the rest of its gang lives.
     fn fills_a_gap(&self, pod: PodId) -> bool {
         self.pods[&pod].group().is_some_and(|id| self.groups[&id].minimum() > 1 && self.shortage(id, Count::Seated) > 0)
     }
 
     fn refuse(&mut self, unit: Unit, request: &Group, refusal: Refusal, batch: &Batch) {
-        self.explain(unit, Some(Arc::new(Reason::Refused(refusal))));
+        self.explain(unit, Some(Arc::new(self.holds.reason(unit, refusal))));
         let (cluster, mut kinds) = (self.ledger.cluster(), request.all_pods());
         kinds.sort_by_key(|pod| pod.shape);
         kinds.dedup_by(|a, b| cluster.are_alike(*a, *b));
@@ -84,6 +106,6 @@ impl Dispatcher {
     }
 }
 
-fn binds_together(group: &Group) -> bool {
+pub(super) fn binds_together(group: &Group) -> bool {
     group.minimum > 1 || group.children.iter().any(binds_together)
 }

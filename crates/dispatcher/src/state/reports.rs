@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use muster_engine::PodId;
 
+use super::evictions::PREEMPTED;
 use super::groups::Group;
 use super::{Call, Dispatcher, GroupEdit, GroupId, Job, Report, Subject, Unit};
 use crate::reason::Reason;
@@ -37,6 +38,15 @@ impl Group {
     fn due_memory(&self) -> Option<GroupEdit> {
         let succeeded = self.succeeded.min(self.minimum() - u32::from(self.parent.is_none()));
         (self.view()?.succeeded != succeeded && self.roster.foreign == 0).then_some(GroupEdit::Remember(succeeded))
+    }
+
+    /// The mark is lifted when the group has its minimum bound again.
+    fn due_disruption(&self) -> Option<GroupEdit> {
+        let view = self.view()?;
+        let holds = self.disrupted.filter(|wanted| *wanted != view.disrupted)?;
+        let reason = if holds { PREEMPTED } else { "Scheduled" }.into();
+        let condition = Condition { holds, reason, message: String::new(), generation: view.generation };
+        Some(GroupEdit::Disrupt(Report { condition, transition: true }))
     }
 
     fn due_release(&self) -> Option<GroupEdit> {
@@ -93,15 +103,20 @@ impl Dispatcher {
     }
 
     pub(super) fn report_group(&mut self, id: GroupId, reason: Option<Arc<Reason>>, stands: bool) {
+        let is_going = self.groups.get(&id).is_some_and(|it| it.disrupted == Some(true)) && self.has_doomed_pods(id);
         let Some(group) = self.groups.get_mut(&id) else { return };
         if reason.is_some() && reason != group.reason && !group.roster.waiting.is_empty() {
             self.writes.report(Job::ReportGroup(id), self.now + GRACE, self.now);
         }
         group.reason = reason;
         group.started |= stands && group.view().is_some();
+        if stands && group.disrupted.unwrap_or(group.view().is_some_and(|view| view.disrupted)) {
+            group.disrupted = Some(is_going);
+        }
         let report_at = if group.started { self.now } else { self.now + GRACE };
         for (job, due, at) in [
             (Job::ReportGroup(id), group.due_report(), report_at),
+            (Job::MarkDisrupted(id), group.due_disruption(), self.now),
             (Job::Remember(id), group.due_memory(), self.now),
             // A pod that was created just before its group was deleted may still be on its way here.
             (Job::Release(id), group.due_release(), self.now + GRACE),
@@ -122,6 +137,10 @@ impl Dispatcher {
 
     pub(super) fn remember_call(&self, id: GroupId) -> Option<Call> {
         self.groups.get(&id).and_then(|group| group.call(group.due_memory()?))
+    }
+
+    pub(super) fn disruption_call(&self, id: GroupId) -> Option<Call> {
+        self.groups.get(&id).and_then(|group| group.call(group.due_disruption()?))
     }
 
     pub(super) fn release_call(&self, id: GroupId) -> Option<Call> {

@@ -33,7 +33,7 @@ pub(super) struct Roster {
     pub waiting: BTreeSet<PodId>,
     pub held: BTreeSet<PodId>,
     pub assumed: i32,
-    pub bound: i32,
+    pub bound: BTreeSet<PodId>,
     /// The nodes of the assumed and the bound.
     pub nodes: Tally<NodeId>,
     /// The priorities and the schedulers of the members that are pending or running.
@@ -57,8 +57,12 @@ impl Roster {
         match role {
             Role::Waiting => _ = toggle(&mut self.waiting),
             Role::Held => _ = toggle(&mut self.held),
-            Role::Assumed(node) | Role::Bound(node) => {
-                *(if role == Role::Bound(node) { &mut self.bound } else { &mut self.assumed }) += sign;
+            Role::Assumed(node) => {
+                self.assumed += sign;
+                self.nodes.add(node, sign);
+            }
+            Role::Bound(node) => {
+                toggle(&mut self.bound);
                 self.nodes.add(node, sign);
             }
             Role::Foreign => {}
@@ -73,7 +77,7 @@ impl Roster {
     }
 
     pub(super) fn placed(&self) -> u32 {
-        (self.assumed + self.bound) as u32
+        self.assumed as u32 + self.bound.len() as u32
     }
 }
 

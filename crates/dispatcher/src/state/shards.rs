@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
-use muster_engine::{Change, Lane, NodeId};
+use muster_engine::{Change, Lane, Mandate, NodeId};
 
 use super::queue::News;
 use super::{Action, Dispatcher, ShardId, ToShard, Unit};
@@ -30,6 +30,8 @@ struct Shard {
 /// Units that a shard is deciding.
 pub(super) struct Batch {
     pub units: Vec<Unit>,
+    /// What each was allowed to count on.
+    pub mandates: Vec<Option<Mandate>>,
     /// The number of changes that the shard had been sent.
     pub sequence: u64,
     /// The nodes that have gained room since, which the shard's refusals cannot have allowed for.
@@ -126,6 +128,9 @@ impl Dispatcher {
 
     /// Tells all who depend on the ledger what has changed in it.
     pub(super) fn publish_ledger(&mut self) {
+        if !self.ledger.relieved.is_empty() || self.tenures.take_news() {
+            self.remind_preemptors();
+        }
         self.share_journal();
         let mut relieved = std::mem::take(&mut self.ledger.relieved);
         relieved.sort_unstable();
@@ -163,7 +168,9 @@ impl Dispatcher {
                 && self.shards.has_way_for(rank.unit, rank.priority, exclusive, self.now)
             {
                 self.queue.hand_out();
-                let request = self.request(rank.unit).unwrap_or_default();
+                let mut request = self.request(rank.unit).unwrap_or_default();
+                request.mandate = self.mandate(rank.unit, rank.priority.0, &request);
+                request.held = self.holds.stand_ins(rank.unit);
                 pods += request.all_pods().len();
                 groups += usize::from(matches!(rank.unit, Unit::Group(_)));
                 units.push(rank.unit);
@@ -177,6 +184,11 @@ impl Dispatcher {
                 || self.queue.peek().is_some_and(|(next, _)| next.priority == head.priority);
             let lane = Some(lane).filter(|lane| busy && lane.count > 1 && !exclusive);
             self.shards.batches += 1;
+            let mandates: Vec<_> = requests.iter().map(|request| request.mandate).collect();
+            if mandates.iter().any(Option::is_some) {
+                self.update_tenures();
+                self.share_journal();
+            }
             let Some(shard) = self.shards.all.get_mut(&id) else { return };
             shard.flush(id, self.epoch, &mut self.actions);
             self.actions.push(Action::Send(id, ToShard::Batch { units: requests, lane }));
@@ -184,6 +196,7 @@ impl Dispatcher {
             let (sequence, priority, since) = (shard.sent, head.priority, self.now);
             shard.batch = Some(Batch {
                 units,
+                mandates,
                 sequence,
                 relieved: Vec::new(),
                 clock: self.ledger.cluster().clock(),

@@ -154,6 +154,7 @@ impl Dispatcher {
             anchors: below.flat_map(|(id, _)| self.groups[&id].roster.nodes.iter()).collect(),
             topology,
             preferred,
+            ..engine::Group::default()
         }
     }
 
@@ -166,7 +167,7 @@ impl Dispatcher {
             let root = self.top(id);
             if root != id {
                 // It may have been a root when it was queued, or when its attempt began.
-                self.queue.remove(Unit::Group(id));
+                self.withdraw(Unit::Group(id));
                 self.advance_attempt(id);
             }
             roots.insert(root);
@@ -177,17 +178,19 @@ impl Dispatcher {
     fn review_tree(&mut self, root: GroupId) {
         let unit = Unit::Group(root);
         if !self.groups.contains_key(&root) {
-            return self.queue.remove(unit);
+            self.tenures.note(unit, None);
+            return self.withdraw(unit);
         }
         self.advance_attempt(root);
         let tree = self.tree(root);
         self.forget_ended_runs(&tree);
-        let held = self.held(&tree);
+        let (held, priority) = (self.held(&tree), self.priority(&tree));
+        self.tenures.note(unit, Some(priority));
         if self.has_work(&tree, &held) {
             let created = self.groups[&root].view().map_or(0, |view| view.created);
-            self.queue.ensure(Rank { priority: Reverse(self.priority(&tree)), created, unit });
+            self.queue.ensure(Rank { priority: Reverse(priority), created, unit });
         } else {
-            self.queue.remove(unit);
+            self.withdraw(unit);
         }
         self.report_tree(&tree, &held);
 
@@ -198,6 +201,7 @@ impl Dispatcher {
         if group.view().is_none() && group.roster.pods == 0 && group.children.is_empty() && group.attempt.is_none() {
             self.group_ids.remove(&(group.kind, group.key.clone()));
             self.groups.remove(&root);
+            self.tenures.note(unit, None);
             self.alarms.cancel(&unit);
         }
     }

@@ -22,6 +22,13 @@ pub(super) struct Turn {
     pub serial: u64,
 }
 
+impl Turn {
+    /// Ahead of every commit of this priority.
+    pub(super) fn first(priority: i32) -> Self {
+        Self { priority: Reverse(priority), serial: 0 }
+    }
+}
+
 struct Entry {
     /// Unset for a report.
     turn: Option<Turn>,

@@ -6,6 +6,7 @@ mod needs;
 mod peers;
 mod shared;
 mod supplies;
+mod tenures;
 
 use std::sync::Arc;
 
@@ -20,10 +21,11 @@ pub(crate) use self::shared::Handle;
 use self::shared::Shared;
 pub use self::supplies::Choice;
 use self::supplies::Supplies;
+use self::tenures::Tenures;
 use crate::resources::{Amounts, Catalog};
 use crate::{
-    Attachment, Identity, IdentityId, Lock, Node, NodeId, NodeSet, Pod, PodId, Selection, Shape, ShapeId, Supply, Text,
-    rules,
+    Attachment, Identity, IdentityId, Lock, Node, NodeId, NodeSet, Pod, PodId, Selection, Shape, ShapeId, Stay, Supply,
+    Tenure, Text, rules,
 };
 
 /// One step in the life of a cluster. A replica that applies the same steps is the same.
@@ -42,7 +44,9 @@ pub enum Change {
     PutSupply(Text, Arc<Supply>),
     RemoveSupply(Text),
     Occupy(Pod, NodeId),
+    /// Ends the pod's tenure too.
     Vacate(PodId),
+    SetTenure(PodId, Option<Tenure>),
 }
 
 /// What is on one node.
@@ -52,7 +56,7 @@ pub(crate) struct Usage {
     pub free: Amounts,
     pub locks: HashMap<Lock, i32>,
     pub attachments: HashMap<Attachment, i32>,
-    residents: Vec<Pod>,
+    pub residents: Vec<Pod>,
 }
 
 /// A pod, with all that rules ask about it looked up once.
@@ -70,6 +74,7 @@ pub struct Cluster {
     pub(crate) catalog: Catalog,
     pub(crate) census: Census,
     pub(crate) supplies: Supplies,
+    pub(crate) tenures: Tenures,
     /// The users of each claim that may have only one.
     pub(crate) sole_claims: HashMap<Text, i32>,
     usage: Vec<Usage>,
@@ -106,7 +111,11 @@ impl Cluster {
             }
             Change::RemoveSupply(name) => self.supplies.set(name, None),
             Change::Occupy(pod, node) => self.seat(pod.id, Some((*pod, *node))),
-            Change::Vacate(id) => self.seat(*id, None),
+            Change::Vacate(id) => {
+                self.tenures.set(*id, None);
+                self.seat(*id, None);
+            }
+            Change::SetTenure(id, tenure) => self.tenures.set(*id, *tenure),
         }
     }
 
@@ -118,7 +127,41 @@ impl Cluster {
             self.census.peers.members.iter().map(|(id, it)| Change::PutIdentity(*id, Arc::clone(&it.identity)));
         let shapes = self.shapes.iter().map(|(id, needs)| Change::PutShape(*id, Arc::clone(&needs.shape)));
         let pods = self.pods.values().map(|(pod, node)| Change::Occupy(*pod, *node));
-        nodes.chain(supplies).chain(identities).chain(shapes).chain(pods)
+        let tenures = self.tenures.by_pod.iter().map(|(id, tenure)| Change::SetTenure(*id, Some(*tenure)));
+        nodes.chain(supplies).chain(identities).chain(shapes).chain(pods).chain(tenures)
+    }
+
+    /// A pod's tenure.
+    pub fn tenure(&self, pod: PodId) -> Option<Tenure> {
+        self.tenures.by_pod.get(&pod).copied()
+    }
+
+    /// This pod, and all that go if it does.
+    pub fn with_fellows(&self, pod: PodId) -> Vec<PodId> {
+        let fellows = self.tenures.by_pod.get(&pod).and_then(|tenure| self.tenures.fellows(tenure));
+        fellows.map_or_else(|| vec![pod], |pods| pods.iter().copied().collect())
+    }
+
+    /// The pods on a node.
+    pub fn residents(&self, node: NodeId) -> &[Pod] {
+        &self.usage(node).residents
+    }
+
+    /// Looks at the cluster as it would be without some pods, each named once.
+    pub fn without<T>(&mut self, pods: &[PodId], look: impl FnOnce(&mut Self) -> T) -> T {
+        let seats: Vec<_> = pods.iter().filter_map(|pod| self.position(*pod)).collect();
+        seats.iter().for_each(|(pod, node)| self.count(*pod, *node, -1, None));
+        let seen = look(self);
+        seats.iter().for_each(|(pod, node)| self.count(*pod, *node, 1, None));
+        seen
+    }
+
+    /// What is free on a node if holds are left out. They may overdraw it, and harm no pod by that.
+    pub(crate) fn unheld(&self, node: NodeId) -> Amounts {
+        let mut free = self.usage(node).free.clone();
+        let is_held = |pod: &&Pod| self.tenure(pod.id).is_some_and(|tenure| tenure.stay == Stay::Held);
+        self.residents(node).iter().filter(is_held).for_each(|pod| free.add(&self.needs(pod.shape).requests, 1));
+        free
     }
 
     /// The node with this id.

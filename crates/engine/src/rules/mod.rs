@@ -62,7 +62,9 @@ pub(crate) fn allow(pod: Subject<'_>, node: NodeId) -> bool {
 
 /// Whether a pod that is already on the node could not now start there, for what has been put beside it.
 pub(crate) fn is_crowded_out(pod: Subject<'_>, node: NodeId) -> bool {
-    pod.cluster.usage(node).free.is_overdrawn(&pod.needs.requests) || locks::are_contested(pod, node)
+    let (cluster, requests) = (pod.cluster, &pod.needs.requests);
+    (cluster.usage(node).free.is_overdrawn(requests) && cluster.unheld(node).is_overdrawn(requests))
+        || locks::are_contested(pod, node)
 }
 
 /// Whether placing other pods can open nodes to this one. For every other pod it can only close them.

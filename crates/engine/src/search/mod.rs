@@ -3,18 +3,23 @@
 //! The search is depth-first. Each group chooses a region (`regions`); a group of groups then chooses children
 //! (`tree`), and a group of pods chooses nodes, by plain packing (`pack`) or failing that by trying every way
 //! (`backtrack`). Each step is handed the *rest* of the search, and tries its next choice if that fails. `bounds`
-//! rule out most choices without trying them, and are exact for pods that are all alike.
+//! rule out most choices without trying them, and are exact for pods that are all alike. A group that does not
+//! fit may have room cleared for it (`clear`).
 
 mod backtrack;
+mod blockers;
 mod bounds;
+mod clear;
 mod explain;
 mod goal;
 mod pack;
 mod regions;
 mod tree;
 
+use foldhash::HashSet;
+
 use self::goal::Goal;
-use crate::{Group, Lane, NodeSet, Outcome, Planner, Pod, Refusal, scores};
+use crate::{Group, Lane, Mandate, NodeSet, Outcome, Planner, Pod, PodId, Refusal, scores};
 
 /// The work that one pass may take beyond a few looks at every node, in visits to a node. It comes to some tens of
 /// milliseconds.
@@ -42,6 +47,10 @@ pub(crate) struct Search<'p> {
     lane_nodes: Option<NodeSet>,
     /// The last refusal of a lone pod, which holds for its like until something is placed.
     refused: Option<(Pod, Refusal)>,
+    /// The last lone pod that no room could be cleared for.
+    hopeless: Option<(Pod, Mandate)>,
+    /// The pods that earlier groups of the batch have evicted.
+    doomed: HashSet<PodId>,
 
     aim: Aim,
     thorough: bool,
@@ -65,6 +74,8 @@ impl<'p> Search<'p> {
             lane,
             lane_nodes: None,
             refused: None,
+            hopeless: None,
+            doomed: HashSet::default(),
             aim,
             thorough: false,
             work: 0,
@@ -78,16 +89,32 @@ impl<'p> Search<'p> {
 
     pub(crate) fn decide(&mut self, group: &Group) -> Outcome {
         let start = self.planner.trail.len();
-        let refusal = match group.pods[..] {
-            [pod] if group.minimum <= 1 && group.topology.is_none() && group.preferred.is_empty() => {
-                self.place_lone(pod)
+        if !group.held.is_empty() {
+            self.planner.lift(&group.held, true);
+            (self.refused, self.hopeless) = (None, None);
+        }
+        let is_free = group.minimum <= 1 && group.topology.is_none() && group.preferred.is_empty();
+        let lone = group.pods.first().copied().filter(|_| is_free && group.pods.len() == 1);
+        let refusal = if let Some(pod) = lone { self.place_lone(pod) } else { self.place_group(group) };
+        if let Some(refusal) = refusal {
+            match group.mandate.and_then(|mandate| self.clear_unless_hopeless(group, lone, mandate)) {
+                Some(clearance) if clearance.blockers.is_empty() => {}
+                Some(clearance) => return Outcome::Blocked(refusal, clearance),
+                None => {
+                    self.planner.lift(&group.held, false);
+                    return Outcome::Refused(refusal);
+                }
             }
-            _ => self.place_group(group),
-        };
-        refusal.map(Outcome::Refused).unwrap_or_else(|| {
-            self.refused = None;
-            Outcome::Placed(self.planner.trail[start..].iter().map(|(pod, node)| (pod.id, *node)).collect())
-        })
+        }
+        self.refused = None;
+        Outcome::Placed(self.planner.trail[start..].iter().map(|(pod, node)| (pod.id, *node)).collect())
+    }
+
+    fn take_up<'g>(&mut self, group: &'g Group) -> Goal<'g> {
+        let goal = Goal::new(&self.planner.cluster, group);
+        self.symmetry = backtrack::Symmetry::of(&self.planner.cluster, &goal);
+        self.look = 8 * (self.planner.cluster.fleet.all().len() + goal.pods.len() as u64);
+        goal
     }
 
     fn place_lone(&mut self, pod: Pod) -> Option<Refusal> {
@@ -102,9 +129,7 @@ impl<'p> Search<'p> {
     }
 
     fn place_group(&mut self, group: &Group) -> Option<Refusal> {
-        let (start, mut goal) = (self.planner.trail.len(), Goal::new(&self.planner.cluster, group));
-        self.symmetry = backtrack::Symmetry::of(&self.planner.cluster, &goal);
-        self.look = 8 * (self.planner.cluster.fleet.all().len() + goal.pods.len() as u64);
+        let (start, mut goal) = (self.planner.trail.len(), self.take_up(group));
 
         for region in self.favourites(&goal).iter().map(Some).chain([None]) {
             if self.pass(&goal, region, Aim::Everything, false) {

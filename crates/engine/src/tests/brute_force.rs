@@ -109,7 +109,7 @@ fn the_search_places_whatever_can_be_placed() {
                 assert!(case.is_valid(&root, &places), "seed {seed}: {placed:?} is wrong");
                 placeable += 1;
             }
-            Outcome::Refused(refusal) => {
+            Outcome::Refused(refusal) | Outcome::Blocked(refusal, _) => {
                 assert!(!case.can_be_placed(&root), "seed {seed}: {refusal:?}");
                 assert!(matches!(refusal, Refusal::NoRoom(Shortfall { gave_up: false, .. })), "seed {seed}");
             }

@@ -1,6 +1,7 @@
 //! A small world to try the planner in.
 
 mod brute_force;
+mod clearing;
 mod gangs;
 mod preferences;
 mod rules;
@@ -161,7 +162,7 @@ impl World {
                 nodes.sort_unstable();
                 Ok(nodes)
             }
-            Outcome::Refused(refusal) => Err(refusal),
+            Outcome::Refused(refusal) | Outcome::Blocked(refusal, _) => Err(refusal),
         }
     }
 

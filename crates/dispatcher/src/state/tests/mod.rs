@@ -2,6 +2,7 @@
 
 mod accounting;
 mod commits;
+mod preemption;
 mod scheduling;
 mod trees;
 mod volumes;

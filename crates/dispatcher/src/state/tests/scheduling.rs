@@ -99,20 +99,29 @@ fn lowering_min_count_lets_a_waiting_gang_in() {
 }
 
 /// Gangs and lone pods arrive and finish while writes fail, shards die and the dispatcher restarts.
-fn storm(seed: u64) {
+fn storm(seed: u64, priorities: i32) {
     let mut world = World::new(seed);
     let mut luck = fastrand::Rng::with_seed(seed);
     world.interfere(move |_| luck.choice([Some(failure()), Some(Written::Unknown), None, None, None, None]).flatten());
     world.add([rack("a", 3), rack("b", 2)].concat());
+    (0..6).for_each(|_| world.add_shard());
     for round in 0..12 {
+        let ranked = json!({ "spec": { "priority": world.rng.i32(0..priorities) } });
+        let whole = json!({ "spec": { "disruptionMode": { "all": {} } } });
         let (name, size, gpus) = (format!("g{round}"), world.rng.usize(1..=3), world.rng.u32(1..=8));
-        world.add((0..size).map(|index| member(&name, index, gpus)).chain([pod_group(&name, size).with(in_one(RACK))]));
-        world.add([pod(&format!("lone{round}"), gpus)]);
+        world.add((0..size).map(|index| member(&name, index, gpus).with(ranked.clone())));
+        world.add([
+            pod_group(&name, size).with(in_one(RACK)).with(whole),
+            pod(&format!("lone{round}"), gpus).with(ranked),
+        ]);
         for _ in 0..world.rng.usize(..40) {
             world.step();
         }
         match world.rng.u8(..6) {
-            0 => world.restart(),
+            0 => {
+                world.restart();
+                (0..6).for_each(|_| world.add_shard());
+            }
             1 => (world.kill_shard(), world.add_shard()).0,
             2 => world.run(1),
             _ => {}
@@ -135,7 +144,8 @@ fn storm(seed: u64) {
 
 #[test]
 fn no_storm_overfills_a_node_splits_a_gang_or_loses_a_unit() {
-    (0..100).for_each(storm);
+    let seeds = std::env::var("MUSTER_STORMS").map_or(300, |count| count.parse().unwrap());
+    (0..seeds).for_each(|seed| storm(seed, if seed % 2 == 0 { 1 } else { 4 }));
 }
 
 fn with_peers(pod: Value, kind: &str, app: &str) -> Value {

@@ -69,6 +69,8 @@ pub(super) struct World {
     pub log: Vec<Call>,
     /// The number of units that shards have been given.
     pub decided: usize,
+    /// Whether an evicted pod stays, terminating, until the test deletes it.
+    pub graceful: bool,
 }
 
 impl World {
@@ -90,6 +92,7 @@ impl World {
             interference: Box::new(|_| None),
             log: Vec::new(),
             decided: 0,
+            graceful: false,
         };
         let groups = [GroupKind::Pods, GroupKind::Composite].map(|kind| GroupApi { kind, version: "v1alpha3" });
         observe::collections(&groups, &mut world.readers);
@@ -313,17 +316,28 @@ impl World {
     fn carry_out(&mut self, call: &Call) -> Written {
         let is =
             |kind, subject: &Subject, field, value: &str| self.get(kind, &subject.key.name)["metadata"][field] == value;
+        let kind_of = |api: &GroupApi| if api.kind == GroupKind::Pods { "PodGroup" } else { "CompositePodGroup" };
+        let conditions = match call {
+            Call::Group { api, group, .. } => {
+                self.get(kind_of(api), &group.key.name)["status"]["conditions"].items().to_vec()
+            }
+            _ => Vec::new(),
+        };
         let status = |kind: &str, Report { condition: it, .. }: &Report| {
             let status = if it.holds { "True" } else { "False" };
             let condition = json!({ "type": kind, "status": status, "reason": it.reason, "message": it.message, "observedGeneration": it.generation });
-            json!({ "status": { "conditions": [condition] } })
+            let others = conditions.iter().filter(|other| other["type"] != kind).cloned();
+            json!({ "status": { "conditions": others.chain([condition]).collect::<Vec<_>>() } })
         };
-        let kind_of = |api: &GroupApi| if api.kind == GroupKind::Pods { "PodGroup" } else { "CompositePodGroup" };
         match call {
             Call::Bind { pod, .. } | Call::Evict { pod, .. } if !is("Pod", pod, "uid", &pod.uid) => {
                 return Written::Stale;
             }
-            Call::ReportPod { pod, .. } if !is("Pod", pod, "resourceVersion", &pod.version) => return Written::Stale,
+            Call::ReportPod { pod, .. } | Call::Nominate { pod, .. }
+                if !is("Pod", pod, "resourceVersion", &pod.version) =>
+            {
+                return Written::Stale;
+            }
             Call::Group { api, group, .. } if !is(kind_of(api), group, "resourceVersion", &group.version) => {
                 return Written::Stale;
             }
@@ -349,12 +363,21 @@ impl World {
             Call::Bind { pod, node, .. } => {
                 self.edit("Pod", &pod.key.name, json!({ "spec": { "nodeName": node }, "status": null }))
             }
+            Call::Evict { pod, .. } if self.graceful => {
+                self.edit("Pod", &pod.key.name, json!({ "metadata": { "deletionTimestamp": "2026-01-01T00:00:00Z" } }))
+            }
             Call::Evict { pod, .. } => self.delete("Pod", &pod.key.name),
+            Call::Nominate { pod, node } => {
+                self.edit("Pod", &pod.key.name, json!({ "status": { "nominatedNodeName": node } }))
+            }
             Call::Store(name, spec) => _ = self.placements.insert(name.clone(), spec.clone()),
             Call::Forget(name) => _ = self.placements.remove(name),
             Call::ReportPod { pod, report } => self.edit("Pod", &pod.key.name, status("PodScheduled", report)),
             Call::Group { api, group, edit } => match edit {
                 GroupEdit::Report(report) => self.edit(kind_of(api), &group.key.name, status(api.condition(), report)),
+                GroupEdit::Disrupt(report) => {
+                    self.edit(kind_of(api), &group.key.name, status("DisruptionTarget", report))
+                }
                 GroupEdit::Remember(count) => {
                     self.edit(
                         "PodGroup",

@@ -1,0 +1,156 @@
+//! Room that is kept for a waiting unit while other pods are still in it.
+//!
+//! A hold is a set of stand-ins in the ledger, one for each pod that it is for, which take resources and nothing else.
+//! The unit stays in the queue. Shards decide it as if its own stand-ins were gone, so it takes the held room once
+//! that is free, or any other room that comes sooner.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+use std::time::Duration;
+
+use foldhash::HashMap;
+use muster_engine::{self as engine, Identity, NodeId, PodId, Refusal, Shape, Stay, Tenure};
+
+use super::timers::Timers;
+use super::{Dispatcher, Unit};
+use crate::reason::Reason;
+
+/// How long a hold waits for pods that are being deleted, before the unit is planned without them.
+const DELETION_PATIENCE: Duration = Duration::from_secs(120);
+/// How long a hold waits for pods to end by themselves, and how long its gang then goes without one.
+const PATIENCE: (Duration, Duration) = (Duration::from_secs(3600), Duration::from_secs(600));
+
+pub(super) struct Hold {
+    /// Each stand-in, with the pod that it is for.
+    stand_ins: Vec<(engine::Pod, PodId)>,
+    nodes: u32,
+    /// The pods that are still in the way.
+    awaited: BTreeSet<PodId>,
+    /// Whether they are left to end by themselves.
+    pub patient: bool,
+}
+
+#[derive(Default)]
+pub(super) struct Holds {
+    all: BTreeMap<Unit, Hold>,
+    owners: HashMap<PodId, Unit>,
+    waiters: HashMap<PodId, BTreeSet<Unit>>,
+    pub deadlines: Timers<Unit>,
+    /// The refused units that could preempt, and so could be helped by a change on any node.
+    pub hopeful: BTreeSet<Unit>,
+    pub patient: usize,
+}
+
+impl Holds {
+    pub(super) fn get(&self, unit: Unit) -> Option<&Hold> {
+        self.all.get(&unit)
+    }
+
+    pub(super) fn owner(&self, stand_in: PodId) -> Option<Unit> {
+        self.owners.get(&stand_in).copied()
+    }
+
+    pub(super) fn awaits(&self, unit: Unit) -> bool {
+        self.get(unit).is_some_and(|hold| !hold.awaited.is_empty())
+    }
+
+    pub(super) fn stand_ins(&self, unit: Unit) -> Vec<PodId> {
+        self.get(unit).iter().flat_map(|hold| &hold.stand_ins).map(|(stand_in, _)| stand_in.id).collect()
+    }
+
+    pub(super) fn reason(&self, unit: Unit, refusal: Refusal) -> Reason {
+        match self.get(unit) {
+            Some(hold) => Reason::Holding { refusal, nodes: hold.nodes, patient: hold.patient },
+            None => Reason::Refused(refusal),
+        }
+    }
+}
+
+impl Dispatcher {
+    pub(super) fn hold(
+        &mut self,
+        unit: Unit,
+        priority: i32,
+        seats: &[(PodId, NodeId)],
+        awaited: BTreeSet<PodId>,
+        patient: bool,
+    ) {
+        self.release_hold(unit);
+        let mut stand_ins = Vec::new();
+        for (pod, node) in seats {
+            let (id, name) = (PodId(self.next_serial()), self.ledger.node_name(*node));
+            let mut shape =
+                Arc::new(Shape { requests: self.pods[pod].view.shape.requests.clone(), ..Shape::default() });
+            let stand_in = self.ledger.acquire(id, &mut shape, &mut Arc::new(Identity::default()));
+            self.ledger.seat(stand_in, Some(&name));
+            self.ledger.set_tenure(id, Some(Tenure { stay: Stay::Held, priority, ..Tenure::default() }));
+            self.holds.owners.insert(id, unit);
+            stand_ins.push((stand_in, *pod));
+            self.nominate(*pod, (!patient).then_some(name));
+        }
+        awaited.iter().for_each(|pod| _ = self.holds.waiters.entry(*pod).or_default().insert(unit));
+        let nodes = seats.iter().map(|(_, node)| node).collect::<BTreeSet<_>>().len() as u32;
+        self.holds.all.insert(unit, Hold { stand_ins, nodes, awaited, patient });
+        self.holds.patient += usize::from(patient);
+        self.holds.deadlines.set(unit, self.now + if patient { PATIENCE.0 } else { DELETION_PATIENCE });
+    }
+
+    pub(super) fn release_hold(&mut self, unit: Unit) {
+        let Some(hold) = self.holds.all.remove(&unit) else { return };
+        self.holds.patient -= usize::from(hold.patient);
+        self.holds.deadlines.cancel(&unit);
+        for pod in hold.awaited {
+            if self.holds.waiters.get_mut(&pod).is_some_and(|units| units.remove(&unit) && units.is_empty()) {
+                self.holds.waiters.remove(&pod);
+            }
+        }
+        for (stand_in, pod) in hold.stand_ins {
+            self.holds.owners.remove(&stand_in.id);
+            self.ledger.seat(stand_in, None);
+            self.ledger.release(stand_in);
+            self.nominate(pod, None);
+        }
+    }
+
+    /// Takes a unit that no longer waits out of the queue.
+    pub(super) fn withdraw(&mut self, unit: Unit) {
+        self.queue.remove(unit);
+        self.release_hold(unit);
+        self.holds.hopeful.remove(&unit);
+        if let Unit::Group(id) = unit {
+            self.groups.entry(id).and_modify(|group| group.starves_at = None);
+        }
+    }
+
+    /// A pod takes up no room any more.
+    pub(super) fn note_gone(&mut self, pod: PodId) {
+        for unit in self.holds.waiters.remove(&pod).unwrap_or_default() {
+            let Some(hold) = self.holds.all.get_mut(&unit) else { continue };
+            hold.awaited.remove(&pod);
+            // A patient unit may be able to evict the rest.
+            if hold.awaited.is_empty() || hold.patient {
+                self.disturb(unit);
+            }
+        }
+    }
+
+    /// A pod is not going to leave, so those that wait for it have to plan again.
+    pub(super) fn stop_waiting_for(&mut self, pod: PodId) {
+        for unit in self.holds.waiters.remove(&pod).unwrap_or_default() {
+            self.release_hold(unit);
+            self.disturb(unit);
+        }
+    }
+
+    pub(super) fn expire_hold(&mut self, unit: Unit) {
+        let Some(hold) = self.holds.get(unit) else { return };
+        match unit {
+            Unit::Group(id) if hold.patient => {
+                self.groups.entry(id).and_modify(|group| group.starves_at = Some(self.now + PATIENCE.1));
+            }
+            _ => hold.awaited.clone().into_iter().for_each(|pod| self.give_up_on(pod)),
+        }
+        self.release_hold(unit);
+        self.disturb(unit);
+    }
+}

@@ -1,0 +1,118 @@
+//! Telling shards what it would take to evict each pod. That is worked out only when some unit could use it, so a
+//! cluster with one priority pays nothing for preemption.
+
+use std::collections::BTreeMap;
+
+use foldhash::{HashMap, HashSet};
+use muster_client::Key;
+use muster_engine::{Budget, PodId, Stay, Tenure, Text};
+
+use super::preemption::Displacement;
+use super::{Dispatcher, GroupId, Unit};
+use crate::view::BudgetView;
+
+#[derive(Default)]
+pub(super) struct Tenures {
+    /// The pods and the trees that have changed since their tenures were worked out.
+    stale: HashSet<Unit>,
+    /// The namespaces whose budgets have.
+    stale_namespaces: HashSet<Text>,
+    /// By namespace and name, each with its number.
+    budgets: HashMap<Text, BTreeMap<Text, (u64, BudgetView)>>,
+    /// No pod or tree has had a lower priority.
+    lowest: Option<i32>,
+    /// Whether a pod may have become a possible victim.
+    news: bool,
+}
+
+impl Tenures {
+    /// Takes a unit's priority, or `None` if it is gone.
+    pub(super) fn note(&mut self, unit: Unit, priority: Option<i32>) {
+        let Some(priority) = priority else {
+            self.stale.remove(&unit);
+            return;
+        };
+        self.stale.insert(unit);
+        self.lowest = Some(self.lowest.map_or(priority, |lowest| lowest.min(priority)));
+    }
+
+    pub(super) fn any_below(&self, priority: i32) -> bool {
+        self.lowest.is_some_and(|lowest| lowest < priority)
+    }
+
+    pub(super) fn note_binding(&mut self) {
+        self.news = true;
+    }
+
+    pub(super) fn take_news(&mut self) -> bool {
+        std::mem::take(&mut self.news)
+    }
+}
+
+impl Dispatcher {
+    pub(super) fn observe_budget(&mut self, Key { namespace, name }: Key, view: Option<BudgetView>) {
+        let (id, budgets) = (self.next_serial(), self.tenures.budgets.entry(namespace.clone()).or_default());
+        if budgets.get(&name).map(|(_, known)| known) != view.as_ref() {
+            budgets.remove(&name);
+            budgets.extend(view.map(|view| (name, (id, view))));
+            self.tenures.stale_namespaces.insert(namespace.clone());
+        }
+        if budgets.is_empty() {
+            self.tenures.budgets.remove(&namespace);
+        }
+    }
+
+    pub(super) fn update_tenures(&mut self) {
+        let (mut stale, namespaces) =
+            (std::mem::take(&mut self.tenures.stale), std::mem::take(&mut self.tenures.stale_namespaces));
+        if !namespaces.is_empty() {
+            let covered = self.pod_ids.iter().filter(|(key, _)| namespaces.contains(&key.namespace));
+            stale.extend(covered.map(|(_, id)| Unit::Pod(*id)));
+        }
+        let mut roots = HashSet::default();
+        for unit in stale {
+            match unit {
+                Unit::Group(id) => roots.extend(self.groups.contains_key(&id).then(|| self.top(id))),
+                Unit::Pod(id) => {
+                    let Some(pod) = self.pods.get(&id) else { continue };
+                    match pod.group().filter(|_| pod.bound_to().is_some() && !pod.is_terminating()) {
+                        Some(group) => _ = roots.insert(self.top(group)),
+                        None => self.ledger.set_tenure(id, self.tenure(id, pod.view.priority, None)),
+                    }
+                }
+            }
+        }
+        for root in roots {
+            let tree = self.tree(root);
+            // Evicting from a gang that is half bound would only start its rollback.
+            let priority = self.groups[&root].attempt.is_none().then(|| self.priority(&tree));
+            for (group, _) in tree {
+                let fate = self.victim_above(group).map(|unit| unit.0);
+                for pod in &self.groups[&group].roster.bound {
+                    self.ledger.set_tenure(*pod, priority.and_then(|priority| self.tenure(*pod, priority, fate)));
+                }
+            }
+        }
+    }
+
+    /// The highest group, from this one up, that goes as a whole.
+    pub(super) fn victim_above(&self, id: GroupId) -> Option<GroupId> {
+        let ancestors = std::iter::successors(Some(id), |id| self.groups[id].parent);
+        let goes_whole = |id: &GroupId| self.groups[id].view().is_some_and(|view| view.goes_whole);
+        ancestors.take(muster_api::scheduling::DEEPEST_TREE).filter(goes_whole).last()
+    }
+
+    fn tenure(&self, id: PodId, priority: i32, fate: Option<u64>) -> Option<Tenure> {
+        let pod = &self.pods[&id];
+        if pod.bound_to().is_none() || pod.displacement == Displacement::Stuck {
+            return None;
+        }
+        if pod.is_terminating() || pod.displacement == Displacement::Doomed {
+            return Some(Tenure { stay: Stay::Leaving, priority, ..Tenure::default() });
+        }
+        let budgets = self.tenures.budgets.get(&pod.key.namespace).into_iter().flat_map(BTreeMap::values);
+        let covering = budgets.filter(|(_, budget)| budget.selector.selects(&pod.view.identity.labels));
+        let budget = covering.map(|(id, it)| Budget { id: *id, allowed: it.allowed }).min_by_key(|it| it.allowed);
+        Some(Tenure { stay: Stay::Running, priority, fate, budget })
+    }
+}
