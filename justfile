@@ -24,6 +24,11 @@ bench-api *part: install-control-plane
     cargo build --release --workspace --locked
     KUBEBUILDER_ASSETS={{ quote(control_plane) }} cargo bench --workspace --locked --bench api -- {{ part }}
 
+# Measure preemption beside kube-scheduler, and what units that cannot fit cost the rest
+bench-contention *part: install-control-plane
+    cargo build --release --workspace --locked
+    KUBEBUILDER_ASSETS={{ quote(control_plane) }} cargo bench --workspace --locked --bench contention -- {{ part }}
+
 # Measure the engine alone
 bench-engine:
     cargo bench --workspace --locked --bench search

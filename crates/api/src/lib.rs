@@ -10,6 +10,7 @@ pub mod placement;
 pub mod quantity;
 pub mod scheduling;
 pub mod schema;
+pub mod shard;
 pub mod validation;
 
 pub use kind::{Kind, Version};
@@ -17,5 +18,11 @@ pub use schema::Schema;
 
 /// Every kind that Muster's API server serves.
 pub fn kinds() -> Vec<Kind> {
-    vec![scheduling::workload(), scheduling::pod_group(), scheduling::composite_pod_group(), placement::kind()]
+    vec![
+        scheduling::workload(),
+        scheduling::pod_group(),
+        scheduling::composite_pod_group(),
+        placement::kind(),
+        shard::kind(),
+    ]
 }

@@ -58,6 +58,7 @@ pub struct Meta {
 #[allow(missing_docs, reason = "named as in Kubernetes")]
 pub struct Owner {
     pub uid: Arc<str>,
+    pub kind: Arc<str>,
     pub controller: bool,
 }
 

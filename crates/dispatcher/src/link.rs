@@ -80,7 +80,7 @@ impl dispatcher_server::Dispatcher for Service {
         let outbox = Outbox { messages, connection: connection.clone().drop_guard() };
         tokio::spawn(async move {
             let tell = async |event| inputs.send(Input::Events(vec![Event::Shard(shard, event)])).await;
-            inputs.send(Input::Connected { shard, name: hello.name, outbox }).await?;
+            inputs.send(Input::Connected { shard, name: hello.name, sub_clusters: hello.sub_clusters, outbox }).await?;
             while let Some(Ok(Some(message))) = connection.run_until_cancelled(incoming.message()).await
                 && let Some(event) = event(message)
             {

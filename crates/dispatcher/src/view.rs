@@ -16,6 +16,11 @@ pub(crate) struct PodView {
     pub priority: i32,
     /// Whether its policy lets it evict others.
     pub preempts: bool,
+    /// Empty for the default one.
+    pub sub_cluster: Text,
+    pub policy: muster_config::PolicyId,
+    pub standing: Standing,
+    pub reservation: Option<Reservation>,
     /// The node that Muster has said it is making room on.
     pub nominated: Option<Text>,
     /// Whether it names Muster as its scheduler.
@@ -115,6 +120,27 @@ pub(crate) struct Condition {
     pub message: String,
     /// The generation that it speaks of. Zero on a pod.
     pub generation: i64,
+}
+
+/// What victim checkers ask about a pod.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Standing {
+    pub class: Option<Text>,
+    /// Whether it can be preempted, if it says so itself.
+    pub willing: Option<bool>,
+    /// For how many seconds after it starts it cannot, if it says.
+    pub protection: Option<u32>,
+    pub started: i64,
+    pub node_manager: bool,
+}
+
+/// A lone pod's part in keeping room for a successor.
+#[derive(Clone, Debug)]
+pub(crate) struct Reservation {
+    /// What it has in common with its predecessors and successors.
+    pub index: Key,
+    /// How long its room is kept once it is deleted, if at all.
+    pub lasts: Option<std::time::Duration>,
 }
 
 /// A PodDisruptionBudget.

@@ -191,7 +191,12 @@ fn preemption() {
         bench.planner.apply(&Change::Occupy(pod, index % 5000));
         bench.planner.apply(&Change::SetTenure(pod.id, Some(tenure)));
     }
-    let mandate = Some(Mandate { priority: 100, evicts: true, waits: false });
+    let mandate = Some(Mandate {
+        priority: 100,
+        evicts: true,
+        sorters: vec![Sorter::MinHighestPriority, Sorter::MinPrioritySum],
+        ..Mandate::default()
+    });
     for (what, count, cpu, topology) in [
         ("one pod of 16 CPUs", 1, 16_000, None),
         ("64 pods of 16 CPUs", 64, 16_000, None),
@@ -199,7 +204,8 @@ fn preemption() {
         ("64 pods of 32 CPUs, in one rack", 64, 32_000, Some(RACK.into())),
     ] {
         let pods = bench.pods(shape(cpu, 0), count);
-        bench.time(what, &Group { pods, minimum: count as u32, topology, mandate, ..Group::default() });
+        bench
+            .time(what, &Group { pods, minimum: count as u32, topology, mandate: mandate.clone(), ..Group::default() });
     }
 }
 

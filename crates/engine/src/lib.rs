@@ -23,9 +23,9 @@ pub use crate::cluster::{Change, Choice, Cluster};
 pub use crate::planner::Planner;
 pub use crate::refusal::{Exclusion, Obstacle, Refusal, Rule, Shortfall};
 pub use crate::resources::is_accelerator;
-pub use crate::scores::Strategy;
+pub use crate::scores::{Fill, Sample, Scoring, Taste};
 pub use crate::spec::*;
-pub use crate::tenure::{Budget, Clearance, Mandate, Stay, Tenure};
+pub use crate::tenure::{Budget, Clearance, Mandate, Sorter, Stay, Survey, Tenure};
 pub use crate::unit::{Group, Lane, Outcome, Pod};
 
 /// A string that is cheap to copy.

@@ -8,8 +8,9 @@ use foldhash::{HashMap, HashSet};
 use crate::cluster::{DomainId, Subject};
 use crate::index::{Rank, RoomIndex};
 use crate::resources::Room;
+use crate::scores::{self, packing};
 use crate::search::Search;
-use crate::{Change, Cluster, Group, Lane, NodeId, NodeSet, Outcome, Pod, PodId, Strategy, Text, rules, scores};
+use crate::{Change, Cluster, Group, Lane, NodeId, NodeSet, Outcome, Pod, PodId, Text, rules};
 
 /// Up to this many nodes are quicker to look at one by one than to find in the index.
 const FEW_NODES: u64 = 64;
@@ -18,7 +19,6 @@ const FEW_NODES: u64 = 64;
 #[derive(Default)]
 pub struct Planner {
     pub(crate) cluster: Cluster,
-    pub(crate) strategy: Strategy,
     /// The nodes that can take another pod.
     nodes: RoomIndex,
     /// For each topology key that has been asked about, its domains by the room on their nodes.
@@ -33,11 +33,6 @@ pub struct Planner {
 impl Planner {
     /// The stack that [`Planner::decide`] needs for the largest tree that the dispatcher sends.
     pub const STACK_BYTES: usize = 256 << 20;
-
-    /// A planner for an empty cluster.
-    pub fn new(strategy: Strategy) -> Self {
-        Self { strategy, ..Self::default() }
-    }
 
     /// Applies one step of the cluster's life.
     pub fn apply(&mut self, change: &Change) {
@@ -109,10 +104,13 @@ impl Planner {
         if region.is_none_or(|nodes| nodes.len() > FEW_NODES) {
             self.refresh();
         }
-        let pod = self.cluster.subject(pod);
+        let (seed, pod) = (pod.id.0 as u32, self.cluster.subject(pod));
         let mut allowed = Cow::Borrowed(pod.eligible());
         for limit in [region, rules::shortlist(pod).as_ref()].into_iter().flatten() {
             allowed = Cow::Owned(&*allowed & limit);
+        }
+        if pod.needs.shape.scoring.scans() {
+            return scores::scan(pod, &allowed, seed).into_iter().collect();
         }
         let Some(tiers) = scores::tiers(pod, &allowed) else { return self.best_of(pod, &allowed, most) };
         let mut found = Vec::new();
@@ -127,7 +125,7 @@ impl Planner {
 
     fn best_of(&self, pod: Subject<'_>, allowed: &NodeSet, most: usize) -> Vec<NodeId> {
         let admits = |node: &NodeId| pod.fits(*node) && rules::allow(pod, *node);
-        let appraise = |node, rank| (self.strategy.cost(&self.cluster, pod.needs, node, rank), rank, node);
+        let appraise = |node, rank: Rank| ((rank.tier, packing::strands(&self.cluster, pod.needs, node)), rank, node);
         let (mut found, mut certain) = (Vec::new(), 0);
         // A walk that has passed over more nodes than are allowed would have done better to look at those.
         let mut patience = Some(allowed.len()).filter(|size| *size > FEW_NODES).unwrap_or(0);
@@ -135,18 +133,18 @@ impl Planner {
             match self.nodes.rank(node).filter(|_| patience > 0 && allowed.contains(node) && admits(&node)) {
                 Some(rank) => {
                     found.push(appraise(node, rank));
-                    certain += usize::from(self.strategy.is_best(found[found.len() - 1].0));
+                    certain += usize::from(!found[found.len() - 1].0.1);
                 }
                 None => patience = patience.saturating_sub(1),
             }
-            let enough = certain == most || found.len() >= most.saturating_add(self.strategy.lookahead());
+            let enough = certain == most || found.len() >= most.saturating_add(packing::LOOKAHEAD);
             if enough || patience == 0 { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
         });
         if patience == 0 {
             let ranked = allowed
                 .iter()
                 .filter(admits)
-                .filter_map(|node| Some(appraise(node, self.strategy.rank(&self.cluster, node)?)));
+                .filter_map(|node| Some(appraise(node, packing::rank(&self.cluster, node)?)));
             found = ranked.collect();
         }
         found.sort_unstable();
@@ -183,7 +181,7 @@ impl Planner {
 
     fn refresh(&mut self) {
         while let Some(node) = self.stale.pop() {
-            self.reindex(node, self.strategy.rank(&self.cluster, node));
+            self.reindex(node, packing::rank(&self.cluster, node));
         }
     }
 

@@ -50,6 +50,10 @@ impl Catalog {
         Amounts(quantities.iter().map(|(name, amount)| (self.intern(name), i128::from(*amount))).collect())
     }
 
+    pub(crate) fn id(&self, name: &str) -> Option<ResourceId> {
+        self.ids.get(name).copied()
+    }
+
     pub(crate) fn name(&self, id: ResourceId) -> &Text {
         &self.names[id.0 as usize]
     }

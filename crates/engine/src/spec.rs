@@ -181,6 +181,8 @@ pub struct Shape {
     pub spread: Vec<Spread>,
     /// Its volumes.
     pub storage: Storage,
+    /// How its nodes are scored.
+    pub scoring: crate::Scoring,
 }
 
 /// The part of a shape that depends on the nodes alone, not on what runs there.

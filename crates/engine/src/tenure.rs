@@ -13,6 +13,14 @@ pub struct Tenure {
     pub fate: Option<u64>,
     /// The tightest disruption budget that covers it.
     pub budget: Option<Budget>,
+    /// When it started, in seconds since 1970.
+    pub started: i64,
+    /// The policies that must not evict it, one bit each.
+    pub spared_by: u64,
+    /// Those that may only as a last resort.
+    pub last_resort_of: u64,
+    /// Of a stand-in, whether work of lower priority may use its room meanwhile.
+    pub lends: bool,
 }
 
 /// Why a pod takes up room.
@@ -38,7 +46,7 @@ pub struct Budget {
 
 /// What a group that does not fit may count on. It may always count on pods that are leaving, and on holds of lower
 /// priority.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Mandate {
     /// The group's.
     pub priority: i32,
@@ -46,6 +54,42 @@ pub struct Mandate {
     pub evicts: bool,
     /// Whether, failing that, it may wait for any pods to end.
     pub waits: bool,
+    /// Whether, before all that, it may use the room that holds lend.
+    pub borrows: bool,
+    /// Its policy's bit.
+    pub policy: u64,
+    /// Whether it must never break a disruption budget.
+    pub keeps_budgets: bool,
+    /// How it looks for victims.
+    pub survey: Survey,
+    /// How it compares one node's with another's.
+    pub sorters: Vec<Sorter>,
+}
+
+/// How to find the lowest priority up to which evicting makes room.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Survey {
+    /// In ever longer steps from the lowest, and then by halves.
+    #[default]
+    Galloping,
+    /// One by one.
+    Ascending,
+    /// By halves.
+    Halving,
+    /// Not at all: every lower priority is as good as another, and the sorters decide.
+    Everywhere,
+    /// Not at all, and the first nodes that will do are taken.
+    Random,
+}
+
+/// What makes one set of victims better than another.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[allow(missing_docs, reason = "the names say it")]
+pub enum Sorter {
+    MinHighestPriority,
+    MinPrioritySum,
+    LeastVictims,
+    LatestEarliestStartTime,
 }
 
 /// Where a group will fit once some pods have gone.

@@ -2,12 +2,14 @@
 
 use std::net::SocketAddr;
 use std::path::PathBuf;
+use std::sync::Arc;
 
-use clap::{Args, Parser, Subcommand, ValueEnum, value_parser};
-use muster_shard::Strategy;
+use clap::{Args, Parser, Subcommand, value_parser};
+use muster_config::Config;
 
 pub(crate) const API_ADDRESS: &str = "127.0.0.1:7443";
 pub(crate) const DISPATCHER_ADDRESS: &str = "127.0.0.1:7444";
+pub(crate) const PROBE_ADDRESS: &str = "127.0.0.1:10251";
 pub(crate) const NAMESPACE: &str = "muster-system";
 pub(crate) const SERVICE: &str = "muster-apiserver";
 
@@ -31,6 +33,28 @@ pub(crate) enum Command {
     Dispatcher(Dispatcher),
     /// Search for placements on behalf of a dispatcher
     Shard(Shard),
+    /// Check a configuration, and print it with its defaults filled in
+    Config(Settings),
+}
+
+#[derive(Args)]
+pub(crate) struct Settings {
+    /// A MusterConfiguration or a GodelSchedulerConfiguration [default: Muster's defaults]
+    #[arg(long, value_name = "FILE")]
+    config: Option<PathBuf>,
+}
+
+impl Settings {
+    pub(crate) fn load(&self) -> anyhow::Result<Arc<Config>> {
+        let config = self.config.as_deref().map(Config::load).transpose()?.unwrap_or_default();
+        config.warnings().iter().for_each(|warning| tracing::warn!("{warning}"));
+        Ok(Arc::new(config))
+    }
+}
+
+/// The cluster that the command line names, or else the configuration.
+pub(crate) fn kubeconfig(given: Option<PathBuf>, config: &Config) -> Option<PathBuf> {
+    given.or_else(|| Some(&config.client_connection.kubeconfig).filter(|path| !path.is_empty()).map(PathBuf::from))
 }
 
 #[derive(Args)]
@@ -39,7 +63,10 @@ pub(crate) struct Up {
     #[arg(long, value_name = "DIR", default_value = "muster-data")]
     pub data_dir: PathBuf,
     #[command(flatten)]
-    pub shards: Shards,
+    pub settings: Settings,
+    /// How many shards to run
+    #[arg(long, value_name = "N", default_value_t = 2, value_parser = value_parser!(u16).range(1..=256))]
+    pub shards: u16,
     /// Schedule this cluster instead of a sandbox. Its kube-apiserver must run on this machine
     #[arg(long, value_name = "FILE")]
     pub kubeconfig: Option<PathBuf>,
@@ -49,39 +76,6 @@ pub(crate) struct Up {
     /// The number of 8-GPU nodes in each
     #[arg(long, value_name = "N", default_value_t = 4, value_parser = value_parser!(u32).range(..=100), conflicts_with = "kubeconfig")]
     pub nodes_per_rack: u32,
-}
-
-#[derive(Args, Clone, Copy)]
-pub(crate) struct Shards {
-    /// How many shards to run
-    #[arg(long = "shards", value_name = "N", default_value_t = 2, value_parser = value_parser!(u16).range(1..=256))]
-    pub count: u16,
-    /// How to choose among nodes that a pod likes equally
-    #[arg(long, default_value = "pack")]
-    pub scoring: Scoring,
-}
-
-#[derive(Clone, Copy, ValueEnum)]
-pub(crate) enum Scoring {
-    /// Keep GPU nodes whole
-    Pack,
-    /// The emptiest node
-    LeastAllocated,
-    /// The fullest node
-    MostAllocated,
-    /// The node whose resources are used most evenly
-    Balanced,
-}
-
-impl From<Scoring> for Strategy {
-    fn from(scoring: Scoring) -> Self {
-        match scoring {
-            Scoring::Pack => Self::Pack,
-            Scoring::LeastAllocated => Self::LeastAllocated,
-            Scoring::MostAllocated => Self::MostAllocated,
-            Scoring::Balanced => Self::Balanced,
-        }
-    }
 }
 
 #[derive(Args)]
@@ -108,9 +102,11 @@ pub(crate) struct Apiserver {
 
 #[derive(Args)]
 pub(crate) struct Dispatcher {
-    /// The cluster to schedule
+    /// The cluster to schedule [default: the configuration's clientConnection.kubeconfig]
     #[arg(long, value_name = "FILE")]
-    pub kubeconfig: PathBuf,
+    pub kubeconfig: Option<PathBuf>,
+    #[command(flatten)]
+    pub settings: Settings,
     /// Where to keep the keys, and to write shard.pem
     #[arg(long, value_name = "DIR")]
     pub data_dir: PathBuf,
@@ -130,7 +126,7 @@ pub(crate) struct Shard {
     /// What the dispatcher calls this shard
     #[arg(long, env = "HOSTNAME", default_value = "shard")]
     pub name: String,
-    /// How to choose among nodes that a pod likes equally
-    #[arg(long, default_value = "pack")]
-    pub scoring: Scoring,
+    /// Serve only this sub-cluster, where '' is the default one. It can be repeated [default: all]
+    #[arg(long = "sub-cluster", value_name = "NAME")]
+    pub sub_clusters: Vec<String>,
 }

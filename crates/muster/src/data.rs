@@ -34,6 +34,16 @@ impl DataDir {
         Ok((authority.server(&[DISPATCHER_NAME])?, shard))
     }
 
+    /// Names this installation in elections, so that a restart need not wait for its own Lease to run out. Only the
+    /// holder of the store's lock may use it.
+    pub(crate) fn identity(&self) -> Result<String> {
+        let path = self.0.join("identity");
+        if !path.exists() {
+            muster_pki::write_private(&path, &uuid::Uuid::new_v4().to_string())?;
+        }
+        std::fs::read_to_string(&path).with_context(|| format!("cannot read {}", path.display()))
+    }
+
     pub(crate) fn kubeconfig(&self) -> PathBuf {
         self.0.join("kubeconfig")
     }

@@ -11,9 +11,8 @@ use muster_sandbox::{Fleet, GPU, RACK};
 use serde_json::{Value, json};
 use tokio_util::sync::CancellationToken;
 
-use crate::cli::{Scoring, Shards};
 use crate::data::DataDir;
-use crate::up::on_sandbox;
+use crate::up::{Scheduler, on_sandbox};
 
 const FLEET: Fleet = Fleet { racks: 2, nodes_per_rack: 4 };
 const GPUS_PER_NODE: usize = 8;
@@ -35,7 +34,13 @@ const GANGS: [Gang; 3] = [
 pub(crate) async fn run(stop: CancellationToken) -> Result<()> {
     let folder = tempfile::tempdir().context("cannot make a temporary folder")?;
     let tour = async |client: &Client| stop.run_until_cancelled(tour(client)).await.unwrap_or(Ok(()));
-    on_sandbox(&DataDir::ensure(folder.path())?, FLEET, Shards { count: 2, scoring: Scoring::Pack }, tour).await
+    on_sandbox(
+        &DataDir::ensure(folder.path())?,
+        FLEET,
+        Scheduler { settings: Default::default(), shards: 2, probes: Vec::new() },
+        tour,
+    )
+    .await
 }
 
 async fn tour(client: &Client) -> Result<()> {

@@ -32,7 +32,7 @@ async fn main() -> ExitCode {
 async fn run(command: Command) -> anyhow::Result<()> {
     let (service, level) = match command {
         Command::Demo => ("muster", Level::ERROR),
-        Command::Up(_) => ("muster", Level::INFO),
+        Command::Up(_) | Command::Config(_) => ("muster", Level::INFO),
         Command::Apiserver(_) => ("muster-apiserver", Level::INFO),
         Command::Dispatcher(_) => ("muster-dispatcher", Level::INFO),
         Command::Shard(_) => ("muster-shard", Level::INFO),
@@ -40,6 +40,9 @@ async fn run(command: Command) -> anyhow::Result<()> {
     let _telemetry = muster_telemetry::init(service, level)?;
     let stop = stop_on_signal()?;
     match command {
+        Command::Config(settings) => {
+            Ok(std::io::Write::write_all(&mut std::io::stdout(), settings.load()?.to_yaml().as_bytes())?)
+        }
         Command::Demo => demo::run(stop).await,
         Command::Up(args) => up::run(args, stop).await,
         Command::Apiserver(args) => roles::apiserver(args, stop).await,

@@ -8,6 +8,7 @@ use muster_api::Kind;
 use muster_apiserver::registration::{Endpoint, Registration};
 use muster_apiserver::{Config, Host, Server};
 use muster_client::{Client, Request};
+use muster_dispatcher::{Election, Probe};
 use muster_pki::Credentials;
 use muster_store::Store;
 use tokio::net::TcpListener;
@@ -41,13 +42,46 @@ pub(crate) async fn apiserver(args: cli::Apiserver, stop: CancellationToken) -> 
 }
 
 pub(crate) async fn dispatcher(args: cli::Dispatcher, stop: CancellationToken) -> Result<()> {
-    let listener = listen(args.listen).await?;
+    let settings = args.settings.load()?;
+    let kubeconfig = cli::kubeconfig(args.kubeconfig, &settings)
+        .context("give --kubeconfig, or clientConnection.kubeconfig in --config")?;
+    let (listener, probes) = (listen(args.listen).await?, probes(&settings).await?);
     let (credentials, _) = DataDir::ensure(&args.data_dir)?.link_credentials()?;
-    let run = async {
-        let client = connect(&args.kubeconfig).await?;
-        Ok(muster_dispatcher::run(muster_dispatcher::Config { client, listener, credentials }).await?)
-    };
-    stop.run_until_cancelled(run).await.unwrap_or(Ok(()))
+    let Some(client) = stop.run_until_cancelled(connect(&kubeconfig)).await.transpose()? else { return Ok(()) };
+    let election = election(&client, &settings, &uuid::Uuid::new_v4().to_string());
+    let config =
+        muster_dispatcher::Config { client, listener, credentials, settings, election: election.clone(), probes };
+    let outcome = stop.run_until_cancelled(muster_dispatcher::run(config)).await.unwrap_or(Ok(()));
+    if let Some(election) = election {
+        election.resign().await;
+    }
+    Ok(outcome?)
+}
+
+pub(crate) fn election(client: &Client, settings: &muster_config::Config, instance: &str) -> Option<Election> {
+    Election::new(client, &settings.leader_election, format!("{}_{instance}", settings.godel_scheduler_name))
+}
+
+pub(crate) async fn probes(settings: &muster_config::Config) -> Result<Vec<Probe>> {
+    let (health, metrics) = (settings.healthz_bind_address, settings.metrics_bind_address);
+    let mut probes = Vec::new();
+    for address in std::collections::BTreeSet::from([health, metrics]).into_iter().rev() {
+        let listener =
+            if let Some(address) = address { listen(address).await? } else { listen_near(cli::PROBE_ADDRESS).await? };
+        let probe = Probe { listener, health: address == health, metrics: address == metrics };
+        tracing::debug!(address = %probe.listener.local_addr()?, probe.health, probe.metrics, "listening for probes");
+        probes.push(probe);
+    }
+    Ok(probes)
+}
+
+/// Listens at the usual address or, if that is taken, on a free port beside it.
+pub(crate) async fn listen_near(usual: &str) -> Result<TcpListener> {
+    let usual: SocketAddr = usual.parse()?;
+    match listen(usual).await {
+        Ok(listener) => Ok(listener),
+        Err(_) => listen(SocketAddr::new(usual.ip(), 0)).await,
+    }
 }
 
 pub(crate) async fn shard(args: cli::Shard, stop: CancellationToken) -> Result<()> {
@@ -55,7 +89,7 @@ pub(crate) async fn shard(args: cli::Shard, stop: CancellationToken) -> Result<(
         name: args.name,
         dispatcher: args.dispatcher,
         credentials: Credentials::load(&args.credentials)?,
-        strategy: args.scoring.into(),
+        sub_clusters: args.sub_clusters,
     };
     Ok(stop.run_until_cancelled(muster_shard::run(config)).await.unwrap_or(Ok(()))?)
 }

@@ -1,27 +1,35 @@
 //! Every role in one process. They still talk over TLS and gRPC, so this is the same scheduler as in production.
 
-use std::net::SocketAddr;
 use std::path::Path;
+use std::sync::Arc;
 
 use anyhow::Result;
 use futures::future::try_join_all;
 use muster_apiserver::{Config, Host};
 use muster_client::Client;
+use muster_dispatcher::{Election, Probe};
 use muster_sandbox::Fleet;
-use tokio::net::TcpListener;
 use tokio_util::sync::CancellationToken;
 
-use crate::cli::{API_ADDRESS, DISPATCHER_ADDRESS, SERVICE, Shards, Up};
+use crate::cli::{self, API_ADDRESS, DISPATCHER_ADDRESS, SERVICE, Up};
 use crate::data::DataDir;
-use crate::roles::{RunningApi, connect, extend, listen};
+use crate::roles::{RunningApi, connect, election, extend, listen_near, probes};
+
+/// A dispatcher and its shards, yet to start.
+pub(crate) struct Scheduler {
+    pub settings: Arc<muster_config::Config>,
+    pub shards: u16,
+    pub probes: Vec<Probe>,
+}
 
 pub(crate) async fn run(args: Up, stop: CancellationToken) -> Result<()> {
-    let data = DataDir::ensure(&args.data_dir)?;
-    if let Some(kubeconfig) = &args.kubeconfig {
-        return on_cluster(&data, kubeconfig, args.shards, stop).await;
+    let (settings, data) = (args.settings.load()?, DataDir::ensure(&args.data_dir)?);
+    let scheduler = Scheduler { shards: args.shards, probes: probes(&settings).await?, settings };
+    if let Some(kubeconfig) = cli::kubeconfig(args.kubeconfig, &scheduler.settings) {
+        return on_cluster(&data, &kubeconfig, scheduler, stop).await;
     }
     let fleet = Fleet { racks: args.racks, nodes_per_rack: args.nodes_per_rack };
-    on_sandbox(&data, fleet, args.shards, async |_| {
+    on_sandbox(&data, fleet, scheduler, async |_| {
         println!(
             "The sandbox is up. To use it:\n\n  export KUBECONFIG={}\n  kubectl get nodes\n",
             data.kubeconfig().display()
@@ -32,7 +40,7 @@ pub(crate) async fn run(args: Up, stop: CancellationToken) -> Result<()> {
     .await
 }
 
-async fn on_cluster(data: &DataDir, kubeconfig: &Path, shards: Shards, stop: CancellationToken) -> Result<()> {
+async fn on_cluster(data: &DataDir, kubeconfig: &Path, scheduler: Scheduler, stop: CancellationToken) -> Result<()> {
     let (store, listener) = (data.store()?, listen_near(API_ADDRESS).await?);
     let start = async {
         let client = connect(kubeconfig).await?;
@@ -41,12 +49,16 @@ async fn on_cluster(data: &DataDir, kubeconfig: &Path, shards: Shards, stop: Can
         anyhow::Ok((client, api, registration))
     };
     let Some((client, api, registration)) = stop.run_until_cancelled(start).await.transpose()? else { return Ok(()) };
+    let election = election(&client, &scheduler.settings, &data.identity()?);
     let run = async {
         registration.register().await?;
         tracing::info!(cluster = client.server(), "registered");
-        schedule(&client, data, shards).await
+        schedule(&client, data, scheduler, election.clone()).await
     };
     let outcome = stop.run_until_cancelled(run).await.unwrap_or(Ok(()));
+    if let Some(election) = election {
+        election.resign().await;
+    }
     // An APIService with nothing behind it would stall every namespace deletion in the cluster.
     let unregistered = registration.unregister().await;
     api.stop().await;
@@ -57,7 +69,7 @@ async fn on_cluster(data: &DataDir, kubeconfig: &Path, shards: Shards, stop: Can
 pub(crate) async fn on_sandbox(
     data: &DataDir,
     fleet: Fleet,
-    shards: Shards,
+    scheduler: Scheduler,
     work: impl AsyncFnOnce(&Client) -> Result<()>,
 ) -> Result<()> {
     let (store, listener, authority) = (data.store()?, listen_near(API_ADDRESS).await?, data.api_authority()?);
@@ -73,14 +85,16 @@ pub(crate) async fn on_sandbox(
     muster_pki::write_private(&data.kubeconfig(), &kubeconfig)?;
     let outcome = tokio::select! {
         outcome = work(&client) => outcome,
-        outcome = schedule(&client, data, shards) => outcome,
+        // Nothing else can schedule a sandbox, so there is no election.
+        outcome = schedule(&client, data, scheduler, None) => outcome,
         () = muster_sandbox::simulate(client.clone()) => Ok(()),
     };
     api.stop().await;
     outcome
 }
 
-async fn schedule(client: &Client, data: &DataDir, shards: Shards) -> Result<()> {
+async fn schedule(client: &Client, data: &DataDir, scheduler: Scheduler, election: Option<Election>) -> Result<()> {
+    let Scheduler { settings, shards, probes } = scheduler;
     let listener = listen_near(DISPATCHER_ADDRESS).await?;
     let address = listener.local_addr()?;
     let (credentials, shard_credentials) = data.link_credentials()?;
@@ -90,23 +104,20 @@ async fn schedule(client: &Client, data: &DataDir, shards: Shards) -> Result<()>
             name,
             dispatcher: address.to_string(),
             credentials,
-            strategy: shards.scoring.into(),
+            sub_clusters: Vec::new(),
         })
     };
-    let dispatcher =
-        muster_dispatcher::run(muster_dispatcher::Config { client: client.clone(), listener, credentials });
+    let dispatcher = muster_dispatcher::run(muster_dispatcher::Config {
+        client: client.clone(),
+        listener,
+        credentials,
+        settings,
+        election,
+        probes,
+    });
     tokio::select! {
         outcome = dispatcher => outcome?,
-        outcome = try_join_all((0..shards.count).map(shard)) => drop(outcome?),
+        outcome = try_join_all((0..shards).map(shard)) => drop(outcome?),
     }
     Ok(())
-}
-
-/// Listens at the usual address or, if that is taken, on a free port beside it.
-async fn listen_near(usual: &str) -> Result<TcpListener> {
-    let usual: SocketAddr = usual.parse()?;
-    match listen(usual).await {
-        Ok(listener) => Ok(listener),
-        Err(_) => listen(SocketAddr::new(usual.ip(), 0)).await,
-    }
 }

@@ -59,3 +59,15 @@ fn an_unusable_cluster_is_named() {
         .unwrap();
     assert_fails_in_one_line(&up(), &format!("cannot reach the cluster at {server}: Connection refused"));
 }
+
+#[test]
+fn a_configuration_is_printed_whole_or_its_mistake_is_named() {
+    let folder = tempfile::tempdir().unwrap();
+    let printed = String::from_utf8(muster(folder.path(), &["config"]).stdout).unwrap();
+    assert!(printed.contains("leaseDuration: 15s"), "{printed}");
+    std::fs::write(folder.path().join("c.yaml"), printed.replace("Best", "Worst")).unwrap();
+    for command in ["config", "up"] {
+        let output = muster(folder.path(), &[command, "--config=c.yaml"]);
+        assert_fails_in_one_line(&output, "c.yaml: defaultProfile.candidatesSelectPolicy: unknown variant `Worst`");
+    }
+}

@@ -9,7 +9,10 @@ use crate::wire::{Malformed, Wire, enums, structs};
 
 structs! {
     Pod { id, shape, identity }
-    Tenure { stay, priority, fate, budget }
+    Tenure { stay, priority, fate, budget, started, spared_by, last_resort_of, lends }
+    Scoring { taints, node_affinity, pod_affinity, spread, favours, fills, sample }
+    Fill { taste, weight, resources }
+    Sample { percent, count, patience }
     Budget { id, allowed }
     Node { name, labels, taints, cordoned, allocatable, attach_limits, attached }
     Taint { key, value, effect }
@@ -20,7 +23,7 @@ structs! {
     NodeTerms { any_of }
     Identity { namespace, namespace_labels, labels, terminating }
     PodSelector { namespaces, namespace_selector, selector }
-    Shape { requests, selection, preferred_nodes, ports, affinity, anti_affinity, preferred_pods, spread, storage }
+    Shape { requests, selection, preferred_nodes, ports, affinity, anti_affinity, preferred_pods, spread, storage, scoring }
     Selection { node_selector, affinity, tolerations, volumes }
     PreferredNodes { weight, term }
     Lock { name, shared }
@@ -36,6 +39,9 @@ structs! {
 
 enums! {
     Stay { Running, Leaving, Held }
+    Taste { Least, Most, Balanced, Affinity, Proportion }
+    Survey { Galloping, Ascending, Halving, Everywhere, Random }
+    Sorter { MinHighestPriority, MinPrioritySum, LeastVictims, LatestEarliestStartTime }
     Effect { NoSchedule, PreferNoSchedule, NoExecute }
     Operator { In, NotIn, Exists, DoesNotExist, Gt, Lt }
 }

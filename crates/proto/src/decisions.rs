@@ -8,7 +8,7 @@ use crate::wire::{Malformed, Wire, structs};
 structs! {
     Lane { index, count }
     Group { name, pods, children, minimum, topology, preferred, anchors, mandate, held }
-    Mandate { priority, evicts, waits }
+    Mandate { priority, evicts, waits, borrows, policy, keeps_budgets, survey, sorters }
     Clearance { pods, nodes, blockers, patient }
     Shortfall { needed, fits, topology, best_domain, nodes, exclusions, obstacle, gave_up }
     Obstacle { name, refusal }

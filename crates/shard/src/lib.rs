@@ -7,7 +7,6 @@ mod replica;
 use std::time::Duration;
 
 use muster_engine::Planner;
-pub use muster_engine::Strategy;
 use muster_pki::{Credentials, DISPATCHER_NAME};
 use muster_proto::shard::dispatcher_client::DispatcherClient;
 use muster_proto::shard::{FromShard, Heartbeat, Hello, from_shard};
@@ -33,8 +32,8 @@ pub struct Config {
     pub dispatcher: String,
     /// Issued by the dispatcher's authority.
     pub credentials: Credentials,
-    /// How to choose among nodes that a pod likes equally.
-    pub strategy: Strategy,
+    /// The sub-clusters to serve, where the default one is the empty name. None means all.
+    pub sub_clusters: Vec<String>,
 }
 
 /// An address or credentials that cannot work.
@@ -44,11 +43,12 @@ pub struct ConfigError(String, tonic::transport::Error);
 
 /// Serves the dispatcher until the future is dropped.
 pub async fn run(config: Config) -> Result<(), ConfigError> {
-    let Config { name, dispatcher, credentials, strategy } = config;
+    let Config { name, dispatcher, credentials, sub_clusters } = config;
+    let hello = Hello { name: name.clone(), version: VERSION.into(), sub_clusters };
     let endpoint = endpoint(&dispatcher, &credentials).map_err(|error| ConfigError(dispatcher.clone(), error))?;
     let (mut pause, mut last_cause) = (FIRST_PAUSE, String::new());
     loop {
-        let Err(error) = serve(&endpoint, &name, strategy, || (pause, last_cause) = (FIRST_PAUSE, String::new())).await;
+        let Err(error) = serve(&endpoint, hello.clone(), || (pause, last_cause) = (FIRST_PAUSE, String::new())).await;
         let causes = std::iter::successors(Some(&*error as &dyn std::error::Error), |error| error.source());
         let cause = causes.last().map(ToString::to_string).unwrap_or_default();
         if cause != last_cause {
@@ -72,15 +72,10 @@ fn endpoint(dispatcher: &str, credentials: &Credentials) -> Result<Endpoint, ton
         .tls_config(tls)
 }
 
-async fn serve(
-    endpoint: &Endpoint,
-    name: &str,
-    strategy: Strategy,
-    joined: impl FnOnce(),
-) -> Result<std::convert::Infallible, Failure> {
+async fn serve(endpoint: &Endpoint, hello: Hello, joined: impl FnOnce()) -> Result<std::convert::Infallible, Failure> {
     let wrap = |message| FromShard { message: Some(message) };
     let (outbox, outgoing) = mpsc::channel(16);
-    outbox.send(wrap(from_shard::Message::Hello(Hello { name: name.into(), version: VERSION.into() }))).await?;
+    outbox.send(wrap(from_shard::Message::Hello(hello))).await?;
     let mut client = DispatcherClient::new(endpoint.connect().await?).max_decoding_message_size(MOST_MESSAGE_BYTES);
     let mut incoming = client.join(ReceiverStream::new(outgoing)).await?.into_inner();
     joined();
@@ -89,7 +84,7 @@ async fn serve(
     let (inbox, mut work) = mpsc::channel(1024);
     let replies = outbox.clone();
     let mut search = move || -> Result<(), Failure> {
-        let mut replica = Replica::new(strategy);
+        let mut replica = Replica::default();
         while let Some(message) = work.blocking_recv() {
             if let Some(decisions) = replica.handle(message)? {
                 replies.blocking_send(wrap(from_shard::Message::Decisions(decisions)))?;

@@ -1,6 +1,6 @@
 //! A shard's copy of the ledger, and its answers.
 
-use muster_engine::{Change, Group, Planner, Strategy};
+use muster_engine::{Change, Group, Planner};
 use muster_proto::shard::{Batch, Decisions, Delta, ToShard, to_shard};
 use muster_proto::{Malformed, Wire};
 
@@ -12,6 +12,7 @@ pub(crate) enum Error {
     Malformed(#[from] Malformed),
 }
 
+#[derive(Default)]
 pub(crate) struct Replica {
     planner: Planner,
     epoch: Option<i64>,
@@ -19,10 +20,6 @@ pub(crate) struct Replica {
 }
 
 impl Replica {
-    pub(crate) fn new(strategy: Strategy) -> Self {
-        Self { planner: Planner::new(strategy), epoch: None, sequence: 0 }
-    }
-
     pub(crate) fn handle(&mut self, message: ToShard) -> Result<Option<Decisions>, Error> {
         match message.message.ok_or(Malformed("message"))? {
             to_shard::Message::Delta(delta) => self.apply(delta).map(|()| None),
@@ -57,7 +54,7 @@ mod tests {
     #[test]
     fn a_missed_delta_or_another_epoch_is_a_gap() {
         let delta = |epoch, sequence| Delta { epoch, sequence, changes: vec![Change::RemoveNode(0).to_wire()] };
-        let mut replica = Replica::new(Strategy::Pack);
+        let mut replica = Replica::default();
         assert_eq!(replica.apply(delta(7, 0)), Ok(()));
         assert_eq!(replica.apply(delta(7, 2)), Err(Error::Gap { expected: (7, 1), got: (7, 2) }));
         assert_eq!(replica.apply(delta(8, 1)), Err(Error::Gap { expected: (7, 1), got: (8, 1) }));

@@ -115,6 +115,8 @@ fn a_trace_crosses_from_the_dispatcher_to_a_shard() {
     }
     let (dispatch, search) = (&first["dispatch"], &first["search"]);
     assert_eq!((&search.trace_id, &search.parent_span_id), (&dispatch.trace_id, &dispatch.span_id));
+    let cluster_name = dispatch.attributes.iter().find(|attribute| attribute.key == "k8s.cluster.name");
+    assert!(format!("{cluster_name:?}").contains("\"default\""), "{cluster_name:?}");
 }
 
 #[test]
@@ -156,4 +158,65 @@ fn a_version_that_the_cluster_serves_is_left_alone_and_its_groups_are_scheduled(
 
     assert!(muster.terminate().success());
     assert_eq!(backend(), "native");
+}
+
+fn probe(port: u16, path: &str) -> String {
+    let (mut stream, mut reply) = (std::net::TcpStream::connect(("127.0.0.1", port)).unwrap(), String::new());
+    write!(stream, "GET {path} HTTP/1.0\r\n\r\n").unwrap();
+    stream.read_to_string(&mut reply).unwrap();
+    reply
+}
+
+#[test]
+fn one_dispatcher_leads_and_shows_its_shards_and_another_takes_over() {
+    let cluster = Cluster::bare();
+    let _apiserver = cluster.apiserver("api", &[]);
+    let start = |name: &str| {
+        let [link, health, metrics] = [(); 3].map(|()| free_port());
+        let config = json!({
+            "apiVersion": "muster.sh/v1alpha1", "kind": "MusterConfiguration", "godelSchedulerName": name,
+            "subClusterKey": "pool", "schedulerRenewIntervalSeconds": 1, "clientConnection": { "kubeconfig": "kubeconfig" },
+            "healthzBindAddress": format!(":{health}"), "metricsBindAddress": format!(":{metrics}"),
+            "leaderElection": { "leaseDuration": "5s", "renewDeadline": "4s", "retryPeriod": "200ms", "resourceNamespace": "fresh" },
+        });
+        std::fs::write(cluster.path(&format!("{name}.json")), config.to_string()).unwrap();
+        let address = format!("127.0.0.1:{link}");
+        let dispatcher = cluster
+            .run(name, &["dispatcher", &format!("--config={name}.json"), "--data-dir", name, "--listen", &address]);
+        until("it leads or stands by", || {
+            ["is listed", "standing by"].iter().any(|text| dispatcher.log().contains(text))
+        });
+        let args = [
+            "shard",
+            "--name",
+            name,
+            "--dispatcher",
+            &address,
+            &format!("--credentials={name}/shard.pem"),
+            "--sub-cluster=",
+        ];
+        (dispatcher, cluster.run(&format!("{name}-shard"), &args), health, metrics)
+    };
+    let (mut first, _shard, health, metrics) = start("first");
+    let (_second, _its_shard, _, second_metrics) = start("second");
+    cluster.add([node("n", 8), pod("early", 1)]);
+    cluster.binds("early", 1);
+    let holder =
+        || cluster.get("/apis/coordination.k8s.io/v1/namespaces/fresh/leases/muster")["spec"]["holderIdentity"].take();
+    assert!(holder().text().starts_with("first_"));
+    assert!(probe(health, "/healthz").ends_with("ok") && probe(health, "/metrics").contains("404"));
+    until("the bind is counted", || probe(metrics, "/metrics").contains("\nmuster_pods_bound_total 1\n"));
+    assert!(probe(second_metrics, "/metrics").contains("\nmuster_scheduling 0\n"));
+    let row = || cluster.kubectl("get shards --no-headers").split_whitespace().map(String::from).collect::<Vec<_>>();
+    until("the shard and its load show", || {
+        row().get(..4).is_some_and(|cells| cells[..2] == ["first", "<default>"] && cells[3] != "0")
+    });
+    let beat = row()[4].clone();
+    until("its heartbeat moves on", || row()[4] != beat);
+
+    first.kill();
+    cluster.add([pod("late", 1)]);
+    cluster.binds("late", 1);
+    assert!(holder().text().starts_with("second_"));
+    until("only the new shard shows", || row().first().is_some_and(|name| name == "second"));
 }

@@ -81,11 +81,13 @@ fn kubectl_manages_the_core_kinds() {
 }
 
 #[test]
-fn a_malformed_pod_or_node_stops_nothing_and_a_crash_loses_nothing() {
+fn a_malformed_pod_or_node_is_refused_and_a_crash_loses_nothing() {
     let mut sandbox = Sandbox::start();
-    sandbox.api.create(&node("odd", 8).with(json!({ "status": { "allocatable": { "cpu": "plenty" } } })));
-    sandbox.api.create(&pod("odd", 0).with(json!({ "spec": { "containers": [container("main", "lots", 0)] } })));
-    sandbox.api.waits("odd", "an amount of cpu that cannot be read: \"lots\"");
+    let odd_node = node("odd", 8).with(json!({ "status": { "allocatable": { "cpu": "plenty" } } }));
+    for odd in [odd_node, pod("odd", 0).with(json!({ "spec": { "containers": [container("main", "lots", 0)] } }))] {
+        let reply = sandbox.api.call("POST", &collection(&odd), &odd);
+        assert!(reply.code == 422 && reply.json()["message"].to_string().contains("cpu"), "{reply:?}");
+    }
     sandbox.api.add(gang("g", 4));
     let nodes = sandbox.api.binds("g", 4);
 

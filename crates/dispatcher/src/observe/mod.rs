@@ -5,6 +5,7 @@ mod budget;
 mod discovery;
 mod group;
 mod node;
+mod plugins;
 mod pod;
 mod requests;
 mod resource_list;
@@ -12,6 +13,9 @@ mod storage;
 mod terms;
 
 use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use muster_config::Config;
 
 use muster_api::names::SCHEDULING_GROUP;
 use muster_api::placement::PlacementSpec;
@@ -36,9 +40,13 @@ pub(crate) trait Follower {
         T: DeserializeOwned + Send + 'static;
 }
 
-pub(crate) fn collections(groups: &[GroupApi], follower: &mut impl Follower) {
-    follower.follow("/api/v1/nodes".into(), false, |it| Seen::Node(it.map(node::read)));
-    follower.follow("/api/v1/pods".into(), false, |it| Seen::Pod(it.map(pod::read)));
+pub(crate) fn collections(config: Arc<Config>, groups: &[GroupApi], follower: &mut impl Follower) {
+    let with_images = plugins::scores_images(&config);
+    follower.follow("/api/v1/nodes".into(), false, move |it| Seen::Node(it.map(|it| node::read(it, with_images))));
+    follower.follow("/api/v1/pods".into(), false, move |it| Seen::Pod(it.map(|it| pod::read(it, &config))));
+    follower.follow(format!("/apis/{SCHEDULING_GROUP}/v1/priorityclasses"), true, |it: Option<Object>| {
+        Seen::PriorityClass(it.is_some_and(|it| plugins::annotation(&it.metadata, "can-be-preempted") == Some("true")))
+    });
     follower.follow("/api/v1/namespaces".into(), false, |it| Seen::Namespace(it.map(|it: Object| it.metadata.labels)));
     for api in groups.iter().copied() {
         let path = format!("/apis/{SCHEDULING_GROUP}/{}/{}", api.version, api.plural());
@@ -69,12 +77,12 @@ pub(crate) fn collections(groups: &[GroupApi], follower: &mut impl Follower) {
 }
 
 /// The watches end when the set is dropped.
-pub(crate) fn start(client: &Client, inputs: &Inputs) -> JoinSet<()> {
+pub(crate) fn start(client: &Client, config: Arc<Config>, inputs: &Inputs) -> JoinSet<()> {
     let (client, inputs) = (client.clone(), inputs.clone());
     JoinSet::from_iter([async move {
         let groups = discovery::await_group_apis(&client).await;
         let mut watches = Watches { client, inputs, paths: BTreeSet::from([PLACEMENTS.into()]), tasks: Vec::new() };
-        collections(&groups, &mut watches);
+        collections(config, &groups, &mut watches);
         let _ = watches.inputs.send(Input::Events(vec![Event::Following(std::mem::take(&mut watches.paths))])).await;
         let tasks = JoinSet::from_iter(std::mem::take(&mut watches.tasks));
         inherit_placements(&watches.client, &watches.inputs).await;

@@ -1,9 +1,11 @@
 //! Nodes.
 
+use muster_api::meta::Lenient;
 use muster_client::Object;
 use muster_engine::{Attachment, Effect, Node, Taint, Text};
 use serde::Deserialize;
 
+use super::plugins::{AVOIDS, image_label};
 use super::resource_list::ResourceList;
 
 #[derive(Default, Deserialize)]
@@ -27,6 +29,12 @@ pub(super) struct Status {
     allocatable: ResourceList,
     #[serde(rename = "volumesAttached")]
     attached: Vec<AttachedVolume>,
+    images: Vec<Image>,
+}
+
+#[derive(Deserialize)]
+struct Image {
+    names: Option<Vec<String>>,
 }
 
 #[derive(Deserialize)]
@@ -51,7 +59,17 @@ pub(super) fn effect(name: &str) -> Effect {
 }
 
 /// A node has none of a resource whose amount cannot be read.
-pub(super) fn read(Object { metadata, spec, status }: Object<Spec, Status>) -> Node {
+pub(super) fn read(Object { mut metadata, spec, status }: Object<Spec, Status>, with_images: bool) -> Node {
+    let images = status.images.iter().filter(|_| with_images).flat_map(|image| image.names.iter().flatten());
+    let avoided = metadata.annotations.get("scheduler.alpha.kubernetes.io/preferAvoidPods");
+    let avoided: serde_json::Value = avoided.and_then(|json| serde_json::from_str(json).ok()).unwrap_or_default();
+    let avoided = avoided["preferAvoidPods"]
+        .items()
+        .iter()
+        .map(|it| format!("{AVOIDS}{}", it["podSignature"]["podController"]["uid"].text()));
+    metadata
+        .labels
+        .extend(images.map(|name| image_label(name)).chain(avoided).map(|key| (key.into(), Text::default())));
     if let Some(problem) = &status.allocatable.problem {
         tracing::warn!(node = &*metadata.name, "the node has {problem}");
     }

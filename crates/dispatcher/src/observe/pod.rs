@@ -3,19 +3,21 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use muster_api::names::{POD_GROUP, SCHEDULER};
+use muster_api::names::POD_GROUP;
 use muster_client::{Meta, Object};
+use muster_config::Config;
 use muster_engine::{Identity, Labels, Lock, Selection, Shape, Text, Toleration};
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 use serde_json::Value;
 
+use super::plugins::{self, annotation};
 use super::requests::{Container, ContainerStatus, Resources, Usage};
 use super::resource_list::ResourceList;
 use super::terms::{Affinity, ApiSpread, NodeSelector};
 use super::{ApiCondition, created, find_condition, node, seconds, storage};
 use crate::reason::Reason;
-use crate::view::{Condition, Phase, PodView};
+use crate::view::{Condition, Phase, PodView, Reservation, Standing};
 
 /// What a kubelet says of a pod that it will not admit, besides `OutOf` and a resource's name.
 const REJECTIONS: [&str; 6] = [
@@ -33,6 +35,7 @@ pub(super) struct Spec {
     scheduler_name: String,
     node_name: Text,
     priority: i32,
+    priority_class_name: Option<Text>,
     preemption_policy: String,
     scheduling_group: Option<GroupReference>,
     scheduling_gates: Vec<IgnoredAny>,
@@ -77,6 +80,7 @@ struct ApiToleration {
 pub(super) struct Status {
     phase: String,
     reason: String,
+    start_time: Option<String>,
     nominated_node_name: Text,
     conditions: Vec<ApiCondition>,
     container_statuses: Vec<ContainerStatus>,
@@ -85,8 +89,17 @@ pub(super) struct Status {
     allocated_resources: ResourceList,
 }
 
-pub(super) fn read(Object { metadata, mut spec, status }: Object<Spec, Status>) -> PodView {
-    let ours = spec.scheduler_name == SCHEDULER;
+pub(super) fn read(Object { metadata, mut spec, status }: Object<Spec, Status>, config: &Config) -> PodView {
+    let ours = spec.scheduler_name == config.scheduler_name;
+    let sub_cluster = spec.node_selector.get(config.sub_cluster_key.as_str()).cloned().unwrap_or_default();
+    let policy = config.policy_id(&sub_cluster, plugins::is_node_managers(&metadata));
+    let standing = Standing {
+        class: spec.priority_class_name.take().filter(|name| !name.is_empty()),
+        willing: annotation(&metadata, "can-be-preempted").map(|text| text == "true"),
+        protection: annotation(&metadata, "protection-duration-from-preemption").and_then(|text| text.parse().ok()),
+        started: seconds(status.start_time.as_ref()).unwrap_or_else(|| created(&metadata)),
+        node_manager: plugins::is_node_managers(&metadata),
+    };
     let terminating = metadata.deletion_timestamp.is_some();
     let phase = match status.phase.as_str() {
         "Succeeded" => Phase::Succeeded,
@@ -98,7 +111,7 @@ pub(super) fn read(Object { metadata, mut spec, status }: Object<Spec, Status>) 
         _ => Phase::Pending,
     };
     let mut requests = requests(&spec, &status);
-    let obstacle = match (&spec.scheduling_gates[..], &spec.resource_claims[..]) {
+    let mut obstacle = match (&spec.scheduling_gates[..], &spec.resource_claims[..]) {
         ([_, ..], _) => Some(Reason::Gated),
         (_, [_, ..]) => Some(Reason::Unsupported("device claims (resourceClaims)")),
         _ => requests.problem.take().map(Reason::Malformed),
@@ -114,13 +127,20 @@ pub(super) fn read(Object { metadata, mut spec, status }: Object<Spec, Status>) 
     let preempts = spec.preemption_policy != "Never";
     // Of any other pod only what others feel matters, and leaving out the rest lets many more share a shape.
     if is_ours_to_place {
+        let images: Vec<_> = spec.containers.iter().map(|container| container.image.as_str()).collect();
+        shape.scoring = plugins::scoring(config, policy, &metadata, &images);
         add_what_it_wants(&mut shape, spec, &metadata);
+        obstacle = obstacle.or(plugins::filter(config.policy(policy), &metadata, &mut shape.selection));
     }
     let readiness = status.conditions.iter().find(|it| it.kind == "Ready");
     PodView {
         created: created(&metadata),
         priority,
         preempts,
+        sub_cluster,
+        policy,
+        standing,
+        reservation: reservation(&metadata, config).filter(|_| ours && group.is_none()),
         nominated: Some(status.nominated_node_name).filter(|node| is_ours_to_place && !node.is_empty()),
         ours,
         group,
@@ -142,6 +162,16 @@ pub(super) fn read(Object { metadata, mut spec, status }: Object<Spec, Status>) 
         uid: metadata.uid,
         version: metadata.resource_version,
     }
+}
+
+fn reservation(pod: &Meta, config: &Config) -> Option<Reservation> {
+    let index = annotation(pod, "reservation-index").map(Text::from).or_else(|| pod.labels.get("name").cloned())?;
+    let (limit, own) = (config.reservation_time_out_seconds as u64, annotation(pod, "reservation-ttl"));
+    let seconds = own.and_then(|text| text.parse().ok()).map_or(limit, |seconds: u64| seconds.min(limit));
+    Some(Reservation {
+        index: muster_client::Key { namespace: pod.namespace.clone(), name: index },
+        lasts: (annotation(pod, "reservation") == Some("true")).then(|| std::time::Duration::from_secs(seconds)),
+    })
 }
 
 fn requests(spec: &Spec, status: &Status) -> ResourceList {

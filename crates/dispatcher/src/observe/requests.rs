@@ -16,6 +16,7 @@ pub(super) struct Container {
     name: String,
     resources: Resources,
     restart_policy: String,
+    pub image: String,
     pub ports: Vec<super::pod::Port>,
 }
 

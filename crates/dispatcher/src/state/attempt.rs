@@ -11,7 +11,6 @@
 //! of its minimum. Only a final refusal, or 30 s without progress, evicts stranded members, and only those that this
 //! attempt bound.
 
-use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -127,7 +126,7 @@ impl Dispatcher {
 
     /// Takes over a Placement that an earlier dispatcher stored.
     pub(super) fn resume(&mut self, name: Text, spec: PlacementSpec) {
-        let turn = Turn { priority: Reverse(i32::MAX), serial: self.next_serial() };
+        let turn = Turn::first(i32::MAX);
         let find = |member: &Member| {
             let id = self
                 .pod_ids

@@ -1,6 +1,5 @@
 //! From an accepted proposal to a bound pod.
 
-use std::cmp::Reverse;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -55,7 +54,8 @@ impl Dispatcher {
                 (self.priority(&self.tree(id)), (gang || self.groups[&id].attempt.is_some()).then_some(id))
             }
         };
-        let turn = Turn { priority: Reverse(priority), serial: self.next_serial() };
+        let Some((first, _)) = placements.first() else { return };
+        let turn = self.writes.take_turn(&self.pods[&first.id].view.sub_cluster, priority, placements.len());
         choices.into_iter().for_each(|choice| self.assume(choice, turn));
         for (pod, node) in placements {
             self.seat(pod.id, self.ledger.node_name(*node), attempt, turn);
@@ -167,6 +167,7 @@ impl Dispatcher {
         }
         match result {
             Written::Done => {
+                self.totals.bound += 1;
                 self.set_progress(id, Progress::Bound);
                 self.settle_member(id);
                 return self.account(id, false);

@@ -9,16 +9,31 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use foldhash::HashMap;
+use muster_client::Key;
 use muster_engine::{self as engine, Identity, NodeId, PodId, Refusal, Shape, Stay, Tenure};
 
 use super::timers::Timers;
 use super::{Dispatcher, Unit};
 use crate::reason::Reason;
 
-/// How long a hold waits for pods that are being deleted, before the unit is planned without them.
-const DELETION_PATIENCE: Duration = Duration::from_secs(120);
-/// How long a hold waits for pods to end by themselves, and how long its gang then goes without one.
-const PATIENCE: (Duration, Duration) = (Duration::from_secs(3600), Duration::from_secs(600));
+/// How long a gang goes without a patient hold once one has expired.
+const PAUSE: Duration = Duration::from_secs(600);
+
+pub(super) struct Terms {
+    pub priority: i32,
+    pub purpose: Purpose,
+    pub lasts: Duration,
+}
+
+#[derive(PartialEq)]
+pub(super) enum Purpose {
+    /// The pods in the way are being deleted.
+    Preemption,
+    /// They are left to end by themselves. Meanwhile it may lend the room to pods that its unit could preempt.
+    Patience { lends: bool },
+    /// It is for whichever pod comes with this index.
+    Successor(Key),
+}
 
 pub(super) struct Hold {
     /// Each stand-in, with the pod that it is for.
@@ -26,8 +41,13 @@ pub(super) struct Hold {
     nodes: u32,
     /// The pods that are still in the way.
     awaited: BTreeSet<PodId>,
-    /// Whether they are left to end by themselves.
-    pub patient: bool,
+    terms: Terms,
+}
+
+impl Hold {
+    pub(super) fn is_patient(&self) -> bool {
+        matches!(self.terms.purpose, Purpose::Patience { .. })
+    }
 }
 
 #[derive(Default)]
@@ -38,10 +58,22 @@ pub(super) struct Holds {
     pub deadlines: Timers<Unit>,
     /// The refused units that could preempt, and so could be helped by a change on any node.
     pub hopeful: BTreeSet<Unit>,
-    pub patient: usize,
+    /// The units with patient holds, of which there are few.
+    pub patient: BTreeSet<Unit>,
+    pub reservations: BTreeSet<(Key, PodId)>,
 }
 
 impl Holds {
+    pub(super) fn count(&self) -> usize {
+        self.all.len()
+    }
+
+    /// Whether some hold would lend its room to work of this priority.
+    pub(super) fn lends_below(&self, priority: i32) -> bool {
+        let mut terms = self.patient.iter().map(|unit| &self.all[unit].terms);
+        terms.any(|terms| terms.purpose == Purpose::Patience { lends: true } && terms.priority > priority)
+    }
+
     pub(super) fn get(&self, unit: Unit) -> Option<&Hold> {
         self.all.get(&unit)
     }
@@ -60,21 +92,15 @@ impl Holds {
 
     pub(super) fn reason(&self, unit: Unit, refusal: Refusal) -> Reason {
         match self.get(unit) {
-            Some(hold) => Reason::Holding { refusal, nodes: hold.nodes, patient: hold.patient },
+            Some(hold) => Reason::Holding { refusal, nodes: hold.nodes, patient: hold.is_patient() },
             None => Reason::Refused(refusal),
         }
     }
 }
 
 impl Dispatcher {
-    pub(super) fn hold(
-        &mut self,
-        unit: Unit,
-        priority: i32,
-        seats: &[(PodId, NodeId)],
-        awaited: BTreeSet<PodId>,
-        patient: bool,
-    ) {
+    pub(super) fn hold(&mut self, unit: Unit, terms: Terms, seats: &[(PodId, NodeId)], awaited: BTreeSet<PodId>) {
+        let (priority, lends) = (terms.priority, terms.purpose == Purpose::Patience { lends: true });
         self.release_hold(unit);
         let mut stand_ins = Vec::new();
         for (pod, node) in seats {
@@ -83,21 +109,28 @@ impl Dispatcher {
                 Arc::new(Shape { requests: self.pods[pod].view.shape.requests.clone(), ..Shape::default() });
             let stand_in = self.ledger.acquire(id, &mut shape, &mut Arc::new(Identity::default()));
             self.ledger.seat(stand_in, Some(&name));
-            self.ledger.set_tenure(id, Some(Tenure { stay: Stay::Held, priority, ..Tenure::default() }));
+            self.ledger.set_tenure(id, Some(Tenure { stay: Stay::Held, priority, lends, ..Tenure::default() }));
             self.holds.owners.insert(id, unit);
             stand_ins.push((stand_in, *pod));
-            self.nominate(*pod, (!patient).then_some(name));
+            self.nominate(*pod, (terms.purpose == Purpose::Preemption).then_some(name));
         }
         awaited.iter().for_each(|pod| _ = self.holds.waiters.entry(*pod).or_default().insert(unit));
         let nodes = seats.iter().map(|(_, node)| node).collect::<BTreeSet<_>>().len() as u32;
-        self.holds.all.insert(unit, Hold { stand_ins, nodes, awaited, patient });
-        self.holds.patient += usize::from(patient);
-        self.holds.deadlines.set(unit, self.now + if patient { PATIENCE.0 } else { DELETION_PATIENCE });
+        match (&terms.purpose, unit) {
+            (Purpose::Patience { .. }, _) => _ = self.holds.patient.insert(unit),
+            (Purpose::Successor(index), Unit::Pod(id)) => _ = self.holds.reservations.insert((index.clone(), id)),
+            _ => {}
+        }
+        self.holds.deadlines.set(unit, self.now + terms.lasts);
+        self.holds.all.insert(unit, Hold { stand_ins, nodes, awaited, terms });
     }
 
     pub(super) fn release_hold(&mut self, unit: Unit) {
         let Some(hold) = self.holds.all.remove(&unit) else { return };
-        self.holds.patient -= usize::from(hold.patient);
+        self.holds.patient.remove(&unit);
+        if let (Purpose::Successor(index), Unit::Pod(id)) = (hold.terms.purpose, unit) {
+            self.holds.reservations.remove(&(index, id));
+        }
         self.holds.deadlines.cancel(&unit);
         for pod in hold.awaited {
             if self.holds.waiters.get_mut(&pod).is_some_and(|units| units.remove(&unit) && units.is_empty()) {
@@ -128,7 +161,7 @@ impl Dispatcher {
             let Some(hold) = self.holds.all.get_mut(&unit) else { continue };
             hold.awaited.remove(&pod);
             // A patient unit may be able to evict the rest.
-            if hold.awaited.is_empty() || hold.patient {
+            if hold.awaited.is_empty() || hold.is_patient() {
                 self.disturb(unit);
             }
         }
@@ -145,8 +178,8 @@ impl Dispatcher {
     pub(super) fn expire_hold(&mut self, unit: Unit) {
         let Some(hold) = self.holds.get(unit) else { return };
         match unit {
-            Unit::Group(id) if hold.patient => {
-                self.groups.entry(id).and_modify(|group| group.starves_at = Some(self.now + PATIENCE.1));
+            Unit::Group(id) if hold.is_patient() => {
+                self.groups.entry(id).and_modify(|group| group.starves_at = Some(self.now + PAUSE));
             }
             _ => hold.awaited.clone().into_iter().for_each(|pod| self.give_up_on(pod)),
         }

@@ -25,6 +25,8 @@ pub(crate) enum Seen {
     Group(GroupApi, Option<GroupView>),
     Storage(StorageSeen),
     Budget(Option<BudgetView>),
+    /// Whether it says that its pods can be preempted.
+    PriorityClass(bool),
     /// Only from the first list.
     Placement(Option<PlacementSpec>),
     /// Whether this policy or webhook could refuse a binding.
@@ -55,9 +57,13 @@ pub(crate) enum Event {
 
 #[derive(Debug)]
 pub(crate) enum ShardEvent {
-    Joined,
+    /// With its name, and the sub-clusters that it serves unless that is all.
+    Joined(Text, Vec<Text>),
     Heartbeat,
-    Decided { sequence: u64, outcomes: Vec<Outcome> },
+    Decided {
+        sequence: u64,
+        outcomes: Vec<Outcome>,
+    },
     Left,
 }
 
@@ -72,6 +78,35 @@ pub(crate) enum Action {
 pub(crate) enum ToShard {
     Delta { epoch: i64, sequence: u64, changes: Vec<muster_engine::Change> },
     Batch { units: Vec<Group>, lane: Option<Lane> },
+}
+
+/// How the dispatcher is doing.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Overview {
+    pub ready: bool,
+    pub shards: Vec<ShardOverview>,
+    /// The units in the queue, and those of them that are in line.
+    pub waiting: usize,
+    pub in_line: usize,
+    pub holds: usize,
+    pub totals: Totals,
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Totals {
+    pub bound: u64,
+    pub preempted: u64,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct ShardOverview {
+    pub id: ShardId,
+    pub name: Text,
+    pub sub_clusters: Vec<Text>,
+    pub deciding: usize,
+    pub decided: u64,
+    /// In seconds since 1970.
+    pub heard: i64,
 }
 
 /// A write that may be due. There is at most one of each, waiting or under way.

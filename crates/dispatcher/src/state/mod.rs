@@ -17,12 +17,14 @@ mod groups;
 mod holds;
 mod interner;
 mod ledger;
+mod line;
 mod messages;
 mod pods;
 mod preemption;
 mod proposals;
 mod queue;
 mod reports;
+mod reservations;
 mod roster;
 mod shards;
 mod tenures;
@@ -35,11 +37,13 @@ mod writes;
 mod tests;
 
 use std::collections::BTreeSet;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use foldhash::HashMap;
 use muster_api::placement::PlacementSpec;
 use muster_client::Key;
+use muster_config::Config;
 use muster_engine::{Labels, PodId, Text};
 
 use self::groups::Group;
@@ -86,8 +90,16 @@ impl Backoff {
 }
 
 pub(crate) struct Dispatcher {
+    config: Arc<Config>,
+    /// When it started, in milliseconds since 1970.
     epoch: i64,
+    started: Instant,
     now: Instant,
+    totals: Totals,
+    /// Every resource that a node has been seen to have.
+    advertised: BTreeSet<Text>,
+    /// The waiting pods that would take a reservation, by its index.
+    heirs: BTreeSet<(Key, PodId)>,
     /// Numbers pods, groups and commits, in order of arrival.
     serial: u64,
     /// The collections whose first list is still to come. `None` until it is known which there are.
@@ -120,8 +132,12 @@ pub(crate) struct Dispatcher {
 }
 
 impl Dispatcher {
-    pub(crate) fn new(epoch: i64, now: Instant) -> Self {
+    pub(crate) fn new(config: Arc<Config>, epoch: i64, now: Instant) -> Self {
         Self {
+            started: now,
+            totals: Totals::default(),
+            advertised: BTreeSet::new(),
+            heirs: BTreeSet::new(),
             epoch,
             now,
             serial: 0,
@@ -141,15 +157,33 @@ impl Dispatcher {
             evicting: HashMap::default(),
             dirty: BTreeSet::new(),
             alarms: Timers::default(),
-            queue: Queue::default(),
+            queue: Queue::new(Arc::clone(&config)),
             shards: Shards::default(),
-            writes: Writes::default(),
+            writes: Writes::new(&config.client_connection, now),
+            config,
             actions: Vec::new(),
         }
     }
 
     pub(crate) fn is_ready(&self) -> bool {
         self.unlisted.as_ref().is_some_and(BTreeSet::is_empty)
+    }
+
+    pub(crate) fn overview(&self) -> Overview {
+        let ((waiting, in_line), holds) = (self.queue.sizes(), self.holds.count());
+        Overview {
+            ready: self.is_ready(),
+            shards: self.shard_overviews(),
+            waiting,
+            in_line,
+            holds,
+            totals: self.totals,
+        }
+    }
+
+    /// In seconds since 1970.
+    fn wall_clock(&self, at: Instant) -> i64 {
+        (self.epoch + (at - self.started).as_millis() as i64) / 1000
     }
 
     pub(crate) fn handle(&mut self, now: Instant, event: Event) {
@@ -163,7 +197,7 @@ impl Dispatcher {
                 }
             }
             Event::Seen(key, seen) => self.observe(key, *seen),
-            Event::Shard(shard, ShardEvent::Joined) => self.add_shard(shard),
+            Event::Shard(shard, ShardEvent::Joined(name, sub_clusters)) => self.add_shard(shard, name, sub_clusters),
             Event::Shard(shard, ShardEvent::Heartbeat) => self.shards.heard(shard, now),
             Event::Shard(shard, ShardEvent::Decided { sequence, outcomes }) => {
                 self.take_decisions(shard, sequence, outcomes)
@@ -184,6 +218,7 @@ impl Dispatcher {
             for (name, spec) in std::mem::take(&mut self.inherited) {
                 if spec.victims.is_empty() { self.resume(name, spec) } else { self.resume_evictions(name, &spec) }
             }
+            self.tenures.end_protections(now);
             while let Some(unit) = self.holds.deadlines.pop_due(now) {
                 self.expire_hold(unit);
             }
@@ -206,6 +241,7 @@ impl Dispatcher {
         [
             self.alarms.next(),
             self.holds.deadlines.next(),
+            self.tenures.protections.next(),
             self.writes.deadline(self.now),
             self.shards.deadline(self.now),
         ]
@@ -216,7 +252,8 @@ impl Dispatcher {
 
     fn observe(&mut self, key: Key, seen: Seen) {
         match seen {
-            Seen::Node(node) => self.ledger.set_node(&key.name, node),
+            Seen::Node(node) => self.observe_node(&key.name, node),
+            Seen::PriorityClass(willing) => self.observe_priority_class(key.name, willing),
             Seen::AttachLimits(limits) => self.ledger.set_attach_limits(&key.name, limits),
             Seen::Namespace(labels) => self.observe_namespace(&key.name, labels),
             Seen::Pod(pod) => self.observe_pod(key, pod),
@@ -267,7 +304,10 @@ impl Dispatcher {
                 Job::Release(group) => self.release_call(*group),
             };
             match call {
-                Some(call) => self.actions.push(Action::Write(job, call)),
+                Some(call) => {
+                    self.writes.note_call(self.now);
+                    self.actions.push(Action::Write(job, call));
+                }
                 None => self.writes.finish(&job, None, self.now),
             }
         }
@@ -287,6 +327,7 @@ impl Dispatcher {
             Job::Store(group) => self.stored(group, result),
             Job::Record(name) if wait.is_none() => self.recorded(&name),
             Job::Preempt(pod) if wait.is_none() => {
+                self.totals.preempted += u64::from(result == Written::Done);
                 self.settle_victim(pod);
                 if matches!(result, Written::Refused(_)) {
                     self.give_up_on(pod);

@@ -1,6 +1,5 @@
 //! Every pod in the cluster: the room that it holds, and the part that it plays in its group.
 
-use std::cmp::Reverse;
 use std::sync::Arc;
 use std::time::Instant;
 
@@ -9,8 +8,8 @@ use muster_engine::{self as engine, Labels, NodeId, PodId, Text};
 
 use super::binding::{Progress, Seat};
 use super::groups::Count;
+use super::line::Ticket;
 use super::preemption::Displacement;
-use super::queue::Rank;
 use super::roster::{Membership, Role};
 use super::volumes::{Readiness, Stage};
 use super::{Backoff, Dispatcher, GroupId, Subject, Unit};
@@ -91,6 +90,13 @@ impl Pod {
 impl Dispatcher {
     pub(super) fn observe_pod(&mut self, key: Key, view: Option<PodView>) {
         let mut known = self.pod_ids.get(&key).copied();
+        let has_ended =
+            |view: &PodView| view.identity.terminating && matches!(view.phase, Phase::Succeeded | Phase::Failed);
+        if let Some(id) =
+            known.filter(|id| view.as_ref().is_none_or(|view| view.uid != self.pods[id].view.uid || has_ended(view)))
+        {
+            self.reserve(id);
+        }
         if let Some(id) = known.take_if(|id| view.as_ref().is_none_or(|view| view.uid != self.pods[id].view.uid)) {
             self.remove_pod(id);
         }
@@ -140,6 +146,17 @@ impl Dispatcher {
         }
     }
 
+    pub(super) fn observe_node(&mut self, name: &Text, node: Option<engine::Node>) {
+        for resource in node.iter().flat_map(|node| node.allocatable.keys()) {
+            if self.advertised.insert(resource.clone()) {
+                let askers = self.pods.iter().filter(|(_, pod)| pod.view.shape.requests.contains_key(resource));
+                let askers: std::collections::BTreeSet<_> = askers.map(|(id, _)| *id).collect();
+                askers.into_iter().for_each(|id| self.reshape(id, false));
+            }
+        }
+        self.ledger.set_node(name, node);
+    }
+
     pub(super) fn observe_namespace(&mut self, name: &Text, labels: Option<Labels>) {
         let Some(labels) = labels else { return drop(self.namespace_labels.remove(name)) };
         if self.namespace_labels.insert(name.clone(), labels.clone()).is_none_or(|old| old != labels) {
@@ -153,6 +170,7 @@ impl Dispatcher {
         self.settle_member(id);
         let Some(pod) = self.pods.remove(&id) else { return };
         self.pod_ids.remove(&pod.key);
+        pod.view.reservation.iter().for_each(|it| _ = self.heirs.remove(&(it.index.clone(), id)));
         self.ledger.seat(pod.engine, None);
         self.ledger.release(pod.engine);
         self.tenures.note(Unit::Pod(id), None);
@@ -168,8 +186,16 @@ impl Dispatcher {
         if let Some(labels) = labels.filter(|labels| **labels != view.identity.namespace_labels) {
             Arc::make_mut(&mut view.identity).namespace_labels = labels.clone();
         }
-        let (mut with_volumes, readiness) = self.volumes.resolve(view, stage);
-        (self.ledger.acquire(id, with_volumes.as_mut().unwrap_or(&mut view.shape), &mut view.identity), readiness)
+        let (mut adapted, readiness) = self.volumes.resolve(view, stage);
+        // A kubelet enforces whatever it advertises, so only what no node has can be ignored.
+        let is_ignored =
+            |name: &Text| self.config.policy(view.policy).fit.ignores(name) && !self.advertised.contains(name);
+        if view.shape.requests.keys().any(is_ignored) {
+            Arc::make_mut(adapted.get_or_insert_with(|| Arc::clone(&view.shape)))
+                .requests
+                .retain(|name, _| !is_ignored(name));
+        }
+        (self.ledger.acquire(id, adapted.as_mut().unwrap_or(&mut view.shape), &mut view.identity), readiness)
     }
 
     /// Works a pod out afresh, after a change to it, its seat, its namespace or its claims.
@@ -217,9 +243,21 @@ impl Dispatcher {
 
     pub(super) fn review_pod(&mut self, id: PodId) {
         let (unit, volume_deadline) = (Unit::Pod(id), self.await_volumes(id));
+        if self.pods.get(&id).is_some_and(|pod| pod.view.reservation.is_some()) && self.lone_request(id).is_some() {
+            self.inherit(id);
+        }
         if self.lone_request(id).is_some() {
-            let view = &self.pods[&id].view;
-            self.queue.ensure(Rank { priority: Reverse(view.priority), created: view.created, unit });
+            let PodView { priority, created, shape, sub_cluster, policy, .. } = &self.pods[&id].view;
+            let size = Some(["cpu", "memory"].map(|name| shape.requests.get(name).copied().unwrap_or(0)).into());
+            let sub_cluster = sub_cluster.clone();
+            self.queue.ensure(Ticket {
+                unit,
+                priority: *priority,
+                created: *created,
+                size,
+                sub_cluster,
+                policy: *policy,
+            });
         } else {
             self.withdraw(unit);
             self.alarms.cancel(&unit);

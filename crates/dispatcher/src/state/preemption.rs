@@ -4,14 +4,18 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use muster_engine::{Clearance, Group, Mandate, PodId, Stay, Text};
+use muster_config::{self as config, Candidates, LevelSearch, Profile};
+use muster_engine::{Clearance, Group, Mandate, PodId, Sorter, Stay, Survey, Text};
 
+use super::holds::{Purpose, Terms};
 use super::proposals::binds_together;
 use super::writes::Turn;
 use super::{Call, Dispatcher, Job, Unit};
 
 /// How long a gang is refused before it holds nodes.
 const STARVATION: Duration = Duration::from_secs(30);
+/// How long it then waits for the pods on them to end.
+const PATIENCE: Duration = Duration::from_secs(3600);
 /// Each of these keeps nodes idle.
 const MOST_PATIENT_HOLDS: usize = 4;
 /// Looking for victims costs a look at every pod. So it is put off for this long, and a little longer for each other
@@ -35,7 +39,7 @@ impl Dispatcher {
     pub(super) fn mandate(&self, unit: Unit, priority: i32, request: &Group) -> Option<Mandate> {
         let (hold, is_above) = (self.holds.get(unit), self.tenures.any_below(priority));
         // It evicts nobody else while its victims are still going.
-        if hold.is_some_and(|hold| !hold.patient) && self.holds.awaits(unit) {
+        if hold.is_some_and(|hold| !hold.is_patient()) && self.holds.awaits(unit) {
             return None;
         }
         let (starves, policy_allows) = match unit {
@@ -45,13 +49,42 @@ impl Dispatcher {
                 (group.starves_at.is_some_and(|time| time <= self.now), group.view()?.preempts)
             }
         };
-        let waits = starves && hold.is_none() && self.holds.patient < MOST_PATIENT_HOLDS;
-        let evicts = is_above && policy_allows && request.all_pods().iter().all(|pod| self.pods[&pod.id].view.preempts);
-        (is_above || waits).then_some(Mandate { priority, evicts, waits })
+        let waits = starves && hold.is_none() && self.holds.patient.len() < MOST_PATIENT_HOLDS;
+        let borrows = self.holds.lends_below(priority);
+        if !is_above && !waits && !borrows {
+            return None;
+        }
+        let pods = request.all_pods();
+        let id = self.pods[&pods.first()?.id].view.policy;
+        let (profile, policy) = (self.config.profile(id), self.config.policy(id));
+        Some(Mandate {
+            priority,
+            evicts: policy_allows
+                && !profile.disable_preemption
+                && pods.iter().all(|pod| self.pods[&pod.id].view.preempts),
+            waits,
+            borrows,
+            policy: id.bit(),
+            keeps_budgets: policy.keeps_budgets(),
+            survey: survey(profile, policy),
+            sorters: policy.sorters.iter().copied().map(sorter).collect(),
+        })
+    }
+
+    /// Whether a clearance needs nothing but room that is lent.
+    pub(super) fn is_loan(&self, mandate: Option<&Mandate>, clearance: &Clearance) -> bool {
+        let mut tenures = clearance.blockers.iter().map(|pod| self.ledger.cluster().tenure(*pod));
+        mandate.is_some_and(|mandate| tenures.all(|it| it.is_some_and(|it| it.lends && it.priority > mandate.priority)))
+    }
+
+    /// The terms of a hold for these pods while others are being deleted.
+    fn preemption_terms(&self, priority: i32, pod: PodId) -> Terms {
+        let seconds = self.config.profile(self.pods[&pod].view.policy).max_waiting_deletion_duration;
+        Terms { priority, purpose: Purpose::Preemption, lasts: Duration::from_secs(seconds.into()) }
     }
 
     /// Notes that a unit neither fits nor could have room cleared.
-    pub(super) fn note_refusal(&mut self, unit: Unit, request: &Group, mandate: Option<Mandate>) {
+    pub(super) fn note_refusal(&mut self, unit: Unit, request: &Group, mandate: Option<&Mandate>) {
         // Whatever is in the way now is not what the hold was waiting for.
         if self.holds.get(unit).is_some() && !self.holds.awaits(unit) {
             self.release_hold(unit);
@@ -75,11 +108,11 @@ impl Dispatcher {
     pub(super) fn remind_preemptors(&mut self) {
         let hopeful = std::mem::take(&mut self.holds.hopeful);
         let time = self.now + BEFORE_LOOKING_AGAIN.0 + BEFORE_LOOKING_AGAIN.1 * hopeful.len() as u32;
-        hopeful.into_iter().for_each(|unit| self.alarms.set(unit, time));
+        hopeful.into_iter().for_each(|unit| self.alarms.set(unit, self.queue.rest_end(unit, time).unwrap_or(time)));
     }
 
     /// Carries out a clearance, unless the cluster has moved on from what the shard saw.
-    pub(super) fn make_room(&mut self, unit: Unit, request: &Group, mandate: Mandate, clearance: &Clearance) -> bool {
+    pub(super) fn make_room(&mut self, unit: Unit, request: &Group, mandate: &Mandate, clearance: &Clearance) -> bool {
         self.update_tenures();
         let (cluster, patient) = (self.ledger.cluster(), clearance.patient);
         let blockers: BTreeSet<_> = clearance.blockers.iter().copied().collect();
@@ -89,6 +122,7 @@ impl Dispatcher {
             let is_victim = tenure.stay == Stay::Running && !patient;
             let is_whole = || cluster.with_fellows(*id).iter().all(|pod| blockers.contains(pod));
             if ((is_victim || tenure.stay == Stay::Held) && tenure.priority >= mandate.priority)
+                || (is_victim && tenure.spared_by & mandate.policy != 0)
                 || (is_victim && !(mandate.evicts && (!fates.insert(tenure.fate) || is_whole())))
             {
                 return false;
@@ -98,7 +132,7 @@ impl Dispatcher {
         let proposal: Vec<_> = clearance.pods.iter().copied().zip(clearance.nodes.iter().copied()).collect();
         let without: Vec<_> = blockers.iter().copied().chain(self.holds.stand_ins(unit)).collect();
         let fits = self.check(request, &proposal, &without).is_some_and(|(placed, _)| placed.len() == proposal.len());
-        if !fits || (patient && self.holds.patient >= MOST_PATIENT_HOLDS) {
+        if !fits || (patient && self.holds.patient.len() >= MOST_PATIENT_HOLDS) {
             return false;
         }
 
@@ -108,7 +142,12 @@ impl Dispatcher {
             self.release_hold(loser);
             self.disturb(loser);
         }
-        self.hold(unit, mandate.priority, &proposal, awaited, patient);
+        let mut terms = self.preemption_terms(mandate.priority, proposal[0].0);
+        if patient {
+            let lends = mandate.evicts && self.config.policy(self.pods[&proposal[0].0].view.policy).spares_none();
+            (terms.purpose, terms.lasts) = (Purpose::Patience { lends }, PATIENCE);
+        }
+        self.hold(unit, terms, &proposal, awaited);
         self.sentence(victims, mandate.priority);
         true
     }
@@ -149,7 +188,28 @@ impl Dispatcher {
                 Unit::Pod(id) => self.pods[&id].view.priority,
                 Unit::Group(id) => self.priority(&self.tree(id)),
             };
-            self.hold(unit, priority, &seats, leaving, false);
+            self.hold(unit, self.preemption_terms(priority, seats[0].0), &seats, leaving);
         }
+    }
+}
+
+fn survey(profile: &Profile, policy: &config::Policy) -> Survey {
+    // Otherwise the best victims are among the lowest priorities that will do, and the rest need not be looked at.
+    let minds_priority_less = policy.sorters.first() != Some(&config::Sorter::MinHighestPriority);
+    match (profile.candidates_select_policy, &profile.better_select_policies[..]) {
+        (Candidates::Random, _) => Survey::Random,
+        (Candidates::Best, _) if minds_priority_less => Survey::Everywhere,
+        (Candidates::Better, [LevelSearch::Ascending]) => Survey::Ascending,
+        (Candidates::Better, [LevelSearch::Dichotomy, ..]) => Survey::Halving,
+        (Candidates::Better | Candidates::Best, _) => Survey::Galloping,
+    }
+}
+
+fn sorter(sorter: config::Sorter) -> Sorter {
+    match sorter {
+        config::Sorter::MinHighestPriority => Sorter::MinHighestPriority,
+        config::Sorter::MinPrioritySum => Sorter::MinPrioritySum,
+        config::Sorter::LeastVictims => Sorter::LeastVictims,
+        config::Sorter::LatestEarliestStartTime => Sorter::LatestEarliestStartTime,
     }
 }

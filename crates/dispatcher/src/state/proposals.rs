@@ -1,7 +1,6 @@
 //! What shards answer: a proposal is checked against the ledger and committed, a refusal parks its unit.
 
 use std::sync::Arc;
-use std::time::Duration;
 
 use foldhash::HashMap;
 use muster_engine::{Choice, Group, NodeId, Outcome, Pod, PodId, Refusal};
@@ -10,9 +9,6 @@ use super::groups::Count;
 use super::queue::News;
 use super::shards::Batch;
 use super::{Dispatcher, ShardId, Unit};
-
-/// A parked unit is tried this often even if nothing could have helped it, to keep its message true.
-const REFRESH: Duration = Duration::from_secs(300);
 
 type Placements = Vec<(Pod, NodeId)>;
 
@@ -35,16 +31,20 @@ impl Dispatcher {
         batch.relieved.extend(&self.ledger.relieved);
         // The rest of the batch was decided as if each proposal had gone through.
         let mut misled = false;
-        for ((unit, mandate), outcome) in batch.units.iter().copied().zip(batch.mandates.iter().copied()).zip(outcomes)
-        {
+        for ((unit, mandate), outcome) in batch.units.iter().copied().zip(&batch.mandates).zip(outcomes) {
             let changed = self.queue.take_back(unit);
             self.dirty.insert(unit);
             match (outcome, self.request(unit)) {
                 (Outcome::Placed(proposal), Some(request)) => {
-                    misled |= self.accept(unit, &request, &proposal) < proposal.len()
+                    misled |= self.accept(unit, &request, &proposal, &[]) < proposal.len()
+                }
+                (Outcome::Blocked(_, clearance), Some(request)) if self.is_loan(mandate.as_ref(), &clearance) => {
+                    let proposal: Vec<_> = clearance.pods.into_iter().zip(clearance.nodes).collect();
+                    misled |= self.accept(unit, &request, &proposal, &clearance.blockers) < proposal.len()
                 }
                 (Outcome::Blocked(refusal, clearance), Some(request)) if !changed && !misled => {
-                    misled = !mandate.is_some_and(|mandate| self.make_room(unit, &request, mandate, &clearance));
+                    misled =
+                        !mandate.as_ref().is_some_and(|mandate| self.make_room(unit, &request, mandate, &clearance));
                     if misled {
                         self.queue.note_conflict(unit);
                     } else if self.holds.awaits(unit) {
@@ -53,7 +53,7 @@ impl Dispatcher {
                 }
                 (Outcome::Placed(_) | Outcome::Blocked(..), _) => misled = true,
                 (Outcome::Refused(refusal), Some(request)) if !changed && !misled => {
-                    self.note_refusal(unit, &request, mandate);
+                    self.note_refusal(unit, &request, mandate.as_ref());
                     self.refuse(unit, &request, refusal, &batch)
                 }
                 (Outcome::Refused(_), _) => {}
@@ -62,8 +62,10 @@ impl Dispatcher {
     }
 
     /// Commits the part of a proposal whose pods still wait, if that is enough and still fits. Returns its size.
-    fn accept(&mut self, unit: Unit, request: &Group, proposal: &[(PodId, NodeId)]) -> usize {
-        let Some((placements, choices)) = self.check(request, proposal, &self.holds.stand_ins(unit)) else {
+    fn accept(&mut self, unit: Unit, request: &Group, proposal: &[(PodId, NodeId)], borrowed: &[PodId]) -> usize {
+        let Some((placements, choices)) =
+            self.check(request, proposal, &[&self.holds.stand_ins(unit), borrowed].concat())
+        else {
             self.queue.note_conflict(unit);
             return 0;
         };
@@ -98,10 +100,12 @@ impl Dispatcher {
         let (cluster, mut kinds) = (self.ledger.cluster(), request.all_pods());
         kinds.sort_by_key(|pod| pod.shape);
         kinds.dedup_by(|a, b| cluster.are_alike(*a, *b));
-        let outdated = News { cluster, relieved: &batch.relieved, since: batch.clock }.could_help(unit, &kinds);
-        if let Some(rest) = if outdated { self.queue.rest(self.now) } else { Some(REFRESH) } {
-            self.queue.park(unit, kinds, cluster, self.now);
-            self.alarms.set(unit, self.now + rest);
+        let news =
+            News { cluster, relieved: &batch.relieved, since: batch.clock, lending: self.holds.lends_below(i32::MIN) };
+        let outdated = news.could_help(unit, &kinds);
+        self.alarms.set(unit, self.queue.park(unit, kinds, cluster, self.now));
+        if let Some(time) = outdated.then(|| self.queue.rouse(unit, self.now)).flatten() {
+            self.alarms.set(unit, time);
         }
     }
 }

@@ -1,27 +1,21 @@
 //! The units that want a place: in line, with a shard, or parked until something could help them.
 
-use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use foldhash::HashMap;
-use muster_engine::{Cluster, NodeId, Pod, ShapeId};
+use muster_config::Config;
+use muster_engine::{Cluster, NodeId, Pod, ShapeId, Text};
 
 use super::Unit;
+use super::line::{Line, Rank, Ticket};
 
 /// After this many lost races a unit is decided with nothing else under way.
 const CONFLICTS_BEFORE_EXCLUSIVE: u8 = 2;
 
-const SHORTEST_REST: Duration = Duration::from_secs(1);
-const LONGEST_REST: Duration = Duration::from_secs(10);
-
-/// Lower goes first.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) struct Rank {
-    pub priority: Reverse<i32>,
-    pub created: i64,
-    pub unit: Unit,
-}
+/// A line that has not been empty for this long is backed up.
+const BACKED_UP: Duration = Duration::from_secs(1);
 
 /// What has happened in the cluster since some moment.
 #[derive(Clone, Copy)]
@@ -31,11 +25,15 @@ pub(super) struct News<'a> {
     pub relieved: &'a [NodeId],
     /// The cluster's clock at that moment.
     pub since: u64,
+    /// Whether held room may be free to borrow.
+    pub lending: bool,
 }
 
 impl News<'_> {
     fn has_room(self, shape: ShapeId) -> bool {
-        self.relieved.iter().any(|node| self.cluster.has_room(shape, *node))
+        self.relieved.iter().any(|node| {
+            self.cluster.has_room(shape, *node) || (self.lending && self.cluster.has_room_unheld(shape, *node))
+        })
     }
 
     /// Whether it could help a unit with these kinds of pod.
@@ -54,10 +52,12 @@ impl News<'_> {
 enum State {
     Ready,
     Deciding { disturbed: bool },
-    Parked { since: Instant },
+    Parked { backoff_ends: Instant },
 }
 
 struct Entry {
+    ticket: Ticket,
+    refusals: u32,
     rank: Rank,
     state: State,
     conflicts: u8,
@@ -74,38 +74,68 @@ struct Parked {
 
 #[derive(Default)]
 pub(super) struct Queue {
+    config: Arc<Config>,
     entries: HashMap<Unit, Entry>,
-    ready: BTreeSet<Rank>,
+    lines: BTreeMap<Text, Line>,
+    handed_out: u64,
     parked: BTreeMap<ShapeId, Parked>,
     /// The parked units whose fate depends on other pods or on storage too, and so must be asked one by one.
     entangled: BTreeSet<Unit>,
-    /// Since when there has always been a unit in line.
-    backed_up_since: Option<Instant>,
 }
 
 impl Queue {
-    pub(super) fn note_time(&mut self, now: Instant) {
-        self.backed_up_since = self.backed_up_since.or(Some(now)).filter(|_| !self.ready.is_empty());
+    pub(super) fn new(config: Arc<Config>) -> Self {
+        Self { config, ..Self::default() }
     }
 
-    /// How long a refused unit stays out of line whatever the news. While the line moves that is no time, so that
-    /// freed room goes by priority. But units that are woken and refused over and over must not hold up the rest.
-    pub(super) fn rest(&self, now: Instant) -> Option<Duration> {
-        Some((now - self.backed_up_since?).min(LONGEST_REST)).filter(|rest| *rest >= SHORTEST_REST)
+    /// The number of units, and of those that are in line.
+    pub(super) fn sizes(&self) -> (usize, usize) {
+        (self.entries.len(), self.lines.values().map(|line| line.ready.len()).sum())
+    }
+
+    pub(super) fn note_time(&mut self, now: Instant) {
+        self.lines.retain(|_, line| {
+            line.backed_up_since = line.backed_up_since.or(Some(now)).filter(|_| !line.ready.is_empty());
+            !line.ready.is_empty() || !line.blocking.is_empty()
+        });
     }
 
     /// Puts a unit in line, unless it is parked or being decided.
-    pub(super) fn ensure(&mut self, rank: Rank) {
-        let entry = self.entries.entry(rank.unit).or_insert(Entry {
-            rank,
-            state: State::Ready,
-            conflicts: 0,
-            kinds: Vec::new(),
-        });
-        if matches!(entry.state, State::Ready) {
-            self.ready.remove(&std::mem::replace(&mut entry.rank, rank));
-            self.ready.insert(rank);
+    pub(super) fn ensure(&mut self, ticket: Ticket) {
+        let unit = ticket.unit;
+        match self.entries.get_mut(&unit) {
+            Some(entry) if matches!(entry.state, State::Ready) => {
+                self.lines.get_mut(&entry.ticket.sub_cluster).map(|line| line.ready.remove(&entry.rank));
+                entry.ticket = ticket;
+            }
+            Some(_) => return,
+            None => {
+                let rank = Line::default().rank(&ticket, self.config.profile(ticket.policy), 0);
+                self.entries.insert(
+                    unit,
+                    Entry { ticket, refusals: 0, rank, state: State::Ready, conflicts: 0, kinds: Vec::new() },
+                );
+            }
         }
+        self.step_in(unit);
+    }
+
+    fn step_in(&mut self, unit: Unit) {
+        let Some(entry) = self.entries.get_mut(&unit) else { return };
+        let line = self.lines.entry(entry.ticket.sub_cluster.clone()).or_default();
+        line.blocking.remove(&entry.rank);
+        line.ready.remove(&entry.rank);
+        entry.rank = line.rank(&entry.ticket, self.config.profile(entry.ticket.policy), entry.refusals);
+        entry.state = State::Ready;
+        line.ready.insert(entry.rank);
+    }
+
+    fn step_out(&mut self, unit: Unit, state: State) {
+        let Some(entry) = self.entries.get_mut(&unit) else { return };
+        let line = self.lines.entry(entry.ticket.sub_cluster.clone()).or_default();
+        line.ready.remove(&entry.rank);
+        line.blocking.extend(self.config.profile(entry.ticket.policy).block_queue.then_some(entry.rank));
+        entry.state = state;
     }
 
     /// Takes a unit out. One that is being decided stays until it is [returned](Queue::take_back).
@@ -114,7 +144,7 @@ impl Queue {
         if self.entries.get(&unit).is_some_and(|entry| matches!(entry.state, State::Ready))
             && let Some(entry) = self.entries.remove(&unit)
         {
-            self.ready.remove(&entry.rank);
+            self.lines.get_mut(&entry.ticket.sub_cluster).map(|line| line.ready.remove(&entry.rank));
             // Room for this pod may mean room for more of its shape. Waking two for each that leaves reaches them all
             // quickly if so, and wastes two tries if not.
             if let (Unit::Pod(_), [pod]) = (unit, &entry.kinds[..]) {
@@ -144,8 +174,7 @@ impl Queue {
                         self.parked.remove(&shape);
                     }
                 }
-                entry.state = State::Ready;
-                self.ready.insert(entry.rank);
+                self.step_in(unit);
             }
         }
     }
@@ -158,34 +187,58 @@ impl Queue {
         let plain =
             helped.flat_map(|(_, parked)| parked.groups.iter().chain(parked.pods.first())).map(|rank| rank.unit);
         let entangled = self.entangled.iter().copied().filter(|unit| news.could_help(*unit, &self.entries[unit].kinds));
-        let (rest, mut resting) = (self.rest(now).unwrap_or_default(), Vec::new());
-        for unit in plain.chain(entangled).collect::<Vec<_>>() {
-            match self.entries[&unit].state {
-                State::Parked { since } if now < since + rest => resting.push((unit, since + rest)),
-                _ => self.disturb(unit),
-            }
-        }
-        resting
+        let helped: Vec<_> = plain.chain(entangled).collect();
+        helped.into_iter().filter_map(|unit| Some((unit, self.rouse(unit, now)?))).collect()
     }
 
-    /// The first in line, and whether it is due an exclusive turn.
-    pub(super) fn peek(&self) -> Option<(Rank, bool)> {
-        let rank = *self.ready.first()?;
+    /// Wakes a unit, or returns the time at which to.
+    pub(super) fn rouse(&mut self, unit: Unit, now: Instant) -> Option<Instant> {
+        let end = self.rest_end(unit, now);
+        if end.is_none() {
+            self.disturb(unit);
+        }
+        end
+    }
+
+    /// When a parked unit's backoff ends, if it has to be waited out. While the line moves it need not be, so that
+    /// freed room goes by priority. But units that are woken and refused over and over must not hold up the rest.
+    pub(super) fn rest_end(&self, unit: Unit, now: Instant) -> Option<Instant> {
+        let Entry { ticket, state: State::Parked { backoff_ends }, .. } = self.entries.get(&unit)? else { return None };
+        let since = self.lines.get(&ticket.sub_cluster).and_then(|line| line.backed_up_since);
+        let is_kept = self.config.profile(ticket.policy).back_off_when_idle
+            || since.is_some_and(|since| now >= since + BACKED_UP);
+        Some(*backoff_ends).filter(|end| is_kept && *end > now)
+    }
+
+    /// Those that have a unit to hand out, the one served longest ago first.
+    pub(super) fn sub_clusters(&self) -> Vec<Text> {
+        let mut lines: Vec<_> = self.lines.iter().filter(|(_, line)| line.head().is_some()).collect();
+        lines.sort_by_key(|(_, line)| line.served);
+        lines.into_iter().map(|(name, _)| name.clone()).collect()
+    }
+
+    /// The first in a line, and whether it is due an exclusive turn.
+    pub(super) fn peek(&self, sub_cluster: &Text) -> Option<(Rank, bool)> {
+        let rank = self.lines.get(sub_cluster)?.head()?;
         Some((rank, self.entries[&rank.unit].conflicts >= CONFLICTS_BEFORE_EXCLUSIVE))
     }
 
-    /// Marks the first in line as being decided.
-    pub(super) fn hand_out(&mut self) {
-        if let Some(entry) = self.ready.pop_first().and_then(|rank| self.entries.get_mut(&rank.unit)) {
-            entry.state = State::Deciding { disturbed: false };
-        }
+    /// Marks the first in a line as being decided.
+    pub(super) fn hand_out(&mut self, sub_cluster: &Text) {
+        let Some((head, line)) = self.lines.get_mut(sub_cluster).and_then(|line| Some((line.head()?, line))) else {
+            return;
+        };
+        self.handed_out += 1;
+        line.served = self.handed_out;
+        self.step_out(head.unit, State::Deciding { disturbed: false });
     }
 
     /// Puts a unit that was being decided back in line. Returns whether it changed meanwhile.
     pub(super) fn take_back(&mut self, unit: Unit) -> bool {
-        let Some(entry) = self.entries.get_mut(&unit) else { return true };
-        self.ready.insert(entry.rank);
-        !matches!(std::mem::replace(&mut entry.state, State::Ready), State::Deciding { disturbed: false })
+        let is_unchanged =
+            matches!(self.entries.get(&unit), Some(Entry { state: State::Deciding { disturbed: false }, .. }));
+        self.step_in(unit);
+        !is_unchanged
     }
 
     pub(super) fn note_conflict(&mut self, unit: Unit) {
@@ -194,10 +247,14 @@ impl Queue {
         }
     }
 
-    /// Takes a unit out of line until something could help a pod of one of these kinds.
-    pub(super) fn park(&mut self, unit: Unit, kinds: Vec<Pod>, cluster: &Cluster, now: Instant) {
-        let Some(entry) = self.entries.get_mut(&unit) else { return };
-        self.ready.remove(&entry.rank);
+    /// Takes a unit out of line until something could help a pod of one of these kinds. Returns when to try it even
+    /// if nothing has, to keep its message true.
+    pub(super) fn park(&mut self, unit: Unit, kinds: Vec<Pod>, cluster: &Cluster, now: Instant) -> Instant {
+        let Some(entry) = self.entries.get_mut(&unit) else { return now };
+        entry.refusals = entry.refusals.saturating_add(1);
+        let profile = self.config.profile(entry.ticket.policy);
+        let backoff = profile.backoff(entry.refusals);
+        let retry = if profile.block_queue { backoff } else { backoff.max(self.config.refresh()) };
         let entangled = kinds.iter().any(|pod| cluster.is_entangled(*pod));
         self.entangled.extend(entangled.then_some(unit));
         for pod in kinds.iter().filter(|_| !entangled) {
@@ -205,10 +262,12 @@ impl Queue {
             if matches!(unit, Unit::Pod(_)) { &mut parked.pods } else { &mut parked.groups }.insert(entry.rank);
         }
         let earlier = std::mem::replace(&mut entry.kinds, kinds);
-        (entry.state, entry.conflicts) = (State::Parked { since: now }, 0);
+        entry.conflicts = 0;
+        self.step_out(unit, State::Parked { backoff_ends: now + backoff });
         // It may have been woken on behalf of its shape, and its refusal now says nothing about the others.
         if let (true, Unit::Pod(_), [pod]) = (entangled, unit, &earlier[..]) {
             self.wake_next(pod.shape, 1);
         }
+        now + retry
     }
 }

@@ -4,10 +4,10 @@ use std::cmp::Reverse;
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
-use muster_engine::{Change, Lane, Mandate, NodeId};
+use muster_engine::{Change, Lane, Mandate, NodeId, Text};
 
 use super::queue::News;
-use super::{Action, Dispatcher, ShardId, ToShard, Unit};
+use super::{Action, Dispatcher, ShardId, ShardOverview, ToShard, Unit};
 
 /// A shard that misses this many heartbeats is dropped.
 const MISSED_HEARTBEATS: u32 = 5;
@@ -19,6 +19,10 @@ const GROUPS_PER_BATCH: usize = 8;
 const COURTESY: Duration = Duration::from_millis(20);
 
 struct Shard {
+    name: Text,
+    /// None means all.
+    sub_clusters: Vec<Text>,
+    decided: u64,
     heard: Instant,
     unsent: Vec<Change>,
     sent: u64,
@@ -38,7 +42,8 @@ pub(super) struct Batch {
     pub relieved: Vec<NodeId>,
     /// The cluster's clock when it was sent.
     pub clock: u64,
-    priority: Reverse<i32>,
+    sub_cluster: Text,
+    score: Reverse<i64>,
     exclusive: bool,
     /// Whether it has lone pods, and whether it has groups that were given no lane.
     roams: [bool; 2],
@@ -73,21 +78,27 @@ impl Shards {
         self.all.values().filter_map(|shard| shard.batch.as_ref())
     }
 
-    /// The shard that has been idle longest, and its lane.
-    fn idle(&self) -> Option<(ShardId, Lane)> {
-        let idle = self.all.iter().zip(0..).filter(|((_, shard), _)| shard.batch.is_none());
-        let ((id, _), index) = idle.min_by_key(|((_, shard), _)| shard.last_batch)?;
-        Some((*id, Lane { index, count: self.all.len() as u32 }))
+    fn batches_of<'a>(&'a self, sub_cluster: &'a Text) -> impl Iterator<Item = &'a Batch> {
+        self.batches().filter(move |batch| batch.sub_cluster == *sub_cluster)
     }
 
-    /// Whether a unit can be decided beside the batches that are out.
+    /// Of the shards that serve a sub-cluster, the one that has been idle longest, and its lane.
+    fn idle(&self, sub_cluster: &Text) -> Option<(ShardId, Lane)> {
+        let serving =
+            self.all.iter().filter(|(_, it)| it.sub_clusters.is_empty() || it.sub_clusters.contains(sub_cluster));
+        let idle = serving.clone().zip(0..).filter(|((_, shard), _)| shard.batch.is_none());
+        let ((id, _), index) = idle.min_by_key(|((_, shard), _)| shard.last_batch)?;
+        Some((*id, Lane { index, count: serving.count() as u32 }))
+    }
+
+    /// Whether a unit can be decided beside its sub-cluster's batches that are out.
     ///
     /// It never overtakes one of higher priority. And shards that look everywhere all choose the same best nodes,
     /// so it gives such a batch of its own sort a moment to come back.
-    fn has_way_for(&self, unit: Unit, priority: Reverse<i32>, exclusive: bool, now: Instant) -> bool {
-        self.batches().all(|batch| {
+    fn has_way_for(&self, sub_cluster: &Text, unit: Unit, score: Reverse<i64>, exclusive: bool, now: Instant) -> bool {
+        self.batches_of(sub_cluster).all(|batch| {
             let collides = batch.roams[usize::from(matches!(unit, Unit::Group(_)))] && now < batch.since + COURTESY;
-            !exclusive && !batch.exclusive && priority <= batch.priority && !collides
+            !exclusive && !batch.exclusive && score <= batch.score && !collides
         })
     }
 }
@@ -106,11 +117,26 @@ impl Shard {
 }
 
 impl Dispatcher {
-    pub(super) fn add_shard(&mut self, id: ShardId) {
+    pub(super) fn shard_overviews(&self) -> Vec<ShardOverview> {
+        let overview = |(id, shard): (&ShardId, &Shard)| ShardOverview {
+            id: *id,
+            name: shard.name.clone(),
+            sub_clusters: shard.sub_clusters.clone(),
+            deciding: shard.batch.as_ref().map_or(0, |batch| batch.units.len()),
+            decided: shard.decided,
+            heard: self.wall_clock(shard.heard),
+        };
+        self.shards.all.iter().map(overview).collect()
+    }
+
+    pub(super) fn add_shard(&mut self, id: ShardId, name: Text, sub_clusters: Vec<Text>) {
         // What is in the journal is in the snapshot too.
         self.share_journal();
         let unsent = self.ledger.cluster().snapshot().collect();
-        self.shards.all.insert(id, Shard { heard: self.now, unsent, sent: 0, last_batch: 0, batch: None });
+        self.shards.all.insert(
+            id,
+            Shard { name, sub_clusters, decided: 0, heard: self.now, unsent, sent: 0, last_batch: 0, batch: None },
+        );
     }
 
     pub(super) fn drop_shard(&mut self, id: ShardId) {
@@ -146,8 +172,15 @@ impl Dispatcher {
         let clock = self.ledger.cluster().clock();
         let since = std::mem::replace(&mut self.ledger.looked_over_at, clock);
         if !relieved.is_empty() || since != clock {
-            let resting =
-                self.queue.wake(News { cluster: self.ledger.cluster(), relieved: &relieved, since }, self.now);
+            let resting = self.queue.wake(
+                News {
+                    cluster: self.ledger.cluster(),
+                    relieved: &relieved,
+                    since,
+                    lending: self.holds.lends_below(i32::MIN),
+                },
+                self.now,
+            );
             resting.into_iter().for_each(|(unit, until)| self.alarms.set(unit, until));
         }
     }
@@ -157,55 +190,67 @@ impl Dispatcher {
         self.ledger.journal.clear();
     }
 
-    /// Gives each idle shard a batch of units of one priority.
+    /// Gives each idle shard a batch, taking the sub-clusters in turn.
     pub(super) fn hand_out(&mut self) {
-        while let Some(((id, lane), (head, exclusive))) = self.shards.idle().zip(self.queue.peek()) {
-            let (mut units, mut requests, mut pods, mut groups) = (Vec::new(), Vec::new(), 0, 0);
-            while let Some((rank, wants_exclusive)) = self.queue.peek()
-                && (rank.priority, wants_exclusive) == (head.priority, exclusive)
-                && pods < PODS_PER_BATCH
-                && groups < GROUPS_PER_BATCH
-                && self.shards.has_way_for(rank.unit, rank.priority, exclusive, self.now)
-            {
-                self.queue.hand_out();
-                let mut request = self.request(rank.unit).unwrap_or_default();
-                request.mandate = self.mandate(rank.unit, rank.priority.0, &request);
-                request.held = self.holds.stand_ins(rank.unit);
-                pods += request.all_pods().len();
-                groups += usize::from(matches!(rank.unit, Unit::Group(_)));
-                units.push(rank.unit);
-                requests.push(request);
-            }
-            if units.is_empty() {
-                return;
-            }
-            // A lane costs a little of the tightest fit, so it is used only when groups are queueing up.
-            let busy = self.shards.batches().next().is_some()
-                || self.queue.peek().is_some_and(|(next, _)| next.priority == head.priority);
-            let lane = Some(lane).filter(|lane| busy && lane.count > 1 && !exclusive);
-            self.shards.batches += 1;
-            let mandates: Vec<_> = requests.iter().map(|request| request.mandate).collect();
-            if mandates.iter().any(Option::is_some) {
-                self.update_tenures();
-                self.share_journal();
-            }
-            let Some(shard) = self.shards.all.get_mut(&id) else { return };
-            shard.flush(id, self.epoch, &mut self.actions);
-            self.actions.push(Action::Send(id, ToShard::Batch { units: requests, lane }));
-            let roams = [units.len() > groups, groups > 0 && lane.is_none()];
-            let (sequence, priority, since) = (shard.sent, head.priority, self.now);
-            shard.batch = Some(Batch {
-                units,
-                mandates,
-                sequence,
-                relieved: Vec::new(),
-                clock: self.ledger.cluster().clock(),
-                priority,
-                exclusive,
-                roams,
-                since,
-            });
-            shard.last_batch = self.shards.batches;
+        while self.shards.all.values().any(|shard| shard.batch.is_none())
+            && self.queue.sub_clusters().iter().any(|sub_cluster| self.hand_out_batch(sub_cluster))
+        {}
+    }
+
+    /// Gives a shard some units of one rank, if there is one that is idle and they need not wait.
+    fn hand_out_batch(&mut self, sub_cluster: &Text) -> bool {
+        let Some(((id, lane), (head, exclusive))) = self.shards.idle(sub_cluster).zip(self.queue.peek(sub_cluster))
+        else {
+            return false;
+        };
+        let (mut units, mut requests, mut pods, mut groups) = (Vec::new(), Vec::new(), 0, 0);
+        while let Some((rank, wants_exclusive)) = self.queue.peek(sub_cluster)
+            && (rank.score, wants_exclusive) == (head.score, exclusive)
+            && pods < PODS_PER_BATCH
+            && groups < GROUPS_PER_BATCH
+            && self.shards.has_way_for(sub_cluster, rank.unit, rank.score, exclusive, self.now)
+        {
+            self.queue.hand_out(sub_cluster);
+            let mut request = self.request(rank.unit).unwrap_or_default();
+            request.mandate = self.mandate(rank.unit, rank.priority, &request);
+            request.held = self.holds.stand_ins(rank.unit);
+            pods += request.all_pods().len();
+            groups += usize::from(matches!(rank.unit, Unit::Group(_)));
+            units.push(rank.unit);
+            requests.push(request);
         }
+        if units.is_empty() {
+            return false;
+        }
+        // A lane costs a little of the tightest fit, so it is used only when groups are queueing up.
+        let busy = self.shards.batches_of(sub_cluster).next().is_some()
+            || self.queue.peek(sub_cluster).is_some_and(|(next, _)| next.score == head.score);
+        let lane = Some(lane).filter(|lane| busy && lane.count > 1 && !exclusive);
+        self.shards.batches += 1;
+        let mandates: Vec<_> = requests.iter().map(|request| request.mandate.clone()).collect();
+        if mandates.iter().any(Option::is_some) {
+            self.update_tenures();
+            self.share_journal();
+        }
+        let Some(shard) = self.shards.all.get_mut(&id) else { return false };
+        shard.decided += units.len() as u64;
+        shard.flush(id, self.epoch, &mut self.actions);
+        self.actions.push(Action::Send(id, ToShard::Batch { units: requests, lane }));
+        let roams = [units.len() > groups, groups > 0 && lane.is_none()];
+        let (sequence, score, since) = (shard.sent, head.score, self.now);
+        shard.batch = Some(Batch {
+            units,
+            mandates,
+            sequence,
+            relieved: Vec::new(),
+            clock: self.ledger.cluster().clock(),
+            sub_cluster: sub_cluster.clone(),
+            score,
+            exclusive,
+            roams,
+            since,
+        });
+        shard.last_batch = self.shards.batches;
+        true
     }
 }

@@ -1,6 +1,5 @@
 //! Trees of groups: whether one can be tried, and with what. A group with no parent or children is a tree too.
 
-use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
@@ -9,7 +8,7 @@ use muster_engine as engine;
 
 use super::attempt::Attempt;
 use super::groups::{Count, Group};
-use super::queue::Rank;
+use super::line::Ticket;
 use super::{Dispatcher, GroupId, Unit};
 use crate::reason::Reason;
 use crate::view::GroupKind;
@@ -186,9 +185,12 @@ impl Dispatcher {
         self.forget_ended_runs(&tree);
         let (held, priority) = (self.held(&tree), self.priority(&tree));
         self.tenures.note(unit, Some(priority));
-        if self.has_work(&tree, &held) {
+        // A tree is in the sub-cluster of its first waiting pod.
+        let first = tree.iter().find_map(|(id, _)| self.groups[id].roster.waiting.first());
+        if let Some(view) = first.filter(|_| self.has_work(&tree, &held)).map(|pod| &self.pods[pod].view) {
+            let (sub_cluster, policy) = (view.sub_cluster.clone(), view.policy);
             let created = self.groups[&root].view().map_or(0, |view| view.created);
-            self.queue.ensure(Rank { priority: Reverse(priority), created, unit });
+            self.queue.ensure(Ticket { unit, priority, created, size: None, sub_cluster, policy });
         } else {
             self.withdraw(unit);
         }

@@ -5,6 +5,8 @@ use std::collections::BTreeSet;
 use std::time::{Duration, Instant};
 
 use foldhash::HashMap;
+use muster_config::ClientConnection;
+use muster_engine::Text;
 
 use super::Job;
 use super::timers::Timers;
@@ -52,9 +54,54 @@ pub(super) struct Writes {
     reports: std::collections::VecDeque<Job>,
     urgent_started: usize,
     reports_started: usize,
+    /// The serial of the last urgent write to start, and for each sub-cluster that of its next commit.
+    serving: u64,
+    next_serials: HashMap<Text, u64>,
+    throttle: Option<Throttle>,
+}
+
+/// Lets a burst of writes through at once, and then one in each interval.
+struct Throttle {
+    interval: Duration,
+    burst: Duration,
+    /// When it will have forgotten all writes so far.
+    clear_at: Instant,
 }
 
 impl Writes {
+    pub(super) fn new(limits: &ClientConnection, now: Instant) -> Self {
+        let interval = Duration::try_from_secs_f64(limits.qps.recip()).ok();
+        let throttle = interval.map(|interval| Throttle {
+            interval,
+            burst: interval * limits.burst.saturating_sub(1),
+            clear_at: now,
+        });
+        Self { throttle, ..Self::default() }
+    }
+
+    /// The turn of a commit with so many pods. Each sub-cluster counts on from what is being written now, so one's
+    /// backlog does not hold up another.
+    pub(super) fn take_turn(&mut self, sub_cluster: &Text, priority: i32, pods: usize) -> Turn {
+        if !self.next_serials.contains_key(sub_cluster) {
+            self.next_serials.retain(|_, serial| *serial > self.serving);
+        }
+        let next = self.next_serials.entry(sub_cluster.clone()).or_default();
+        let serial = (*next).max(self.serving + 1);
+        *next = serial + pods as u64;
+        Turn { priority: Reverse(priority), serial }
+    }
+
+    /// The first moment, from `now` on, at which the throttle lets a write through.
+    fn open_at(&self, now: Instant) -> Instant {
+        let wait = self.throttle.as_ref().map(|it| it.clear_at.saturating_duration_since(now).saturating_sub(it.burst));
+        now + wait.unwrap_or_default()
+    }
+
+    /// Counts a write against the client's limits.
+    pub(super) fn note_call(&mut self, now: Instant) {
+        self.throttle.iter_mut().for_each(|it| it.clear_at = it.clear_at.max(now) + it.interval);
+    }
+
     pub(super) fn urgent(&mut self, job: Job, turn: Turn, now: Instant) {
         self.add(job, Some(turn), now, now);
     }
@@ -89,9 +136,12 @@ impl Writes {
         while let Some(job) = self.delayed.pop_due(now) {
             self.make_due(job);
         }
-        let job = if self.can_start_urgent() {
-            self.urgent_started += 1;
-            self.urgent.pop_first()?.1
+        let job = if self.open_at(now) > now {
+            return None;
+        } else if self.can_start_urgent() {
+            let (turn, job) = self.urgent.pop_first()?;
+            (self.urgent_started, self.serving) = (self.urgent_started + 1, self.serving.max(turn.serial));
+            job
         } else if self.can_start_report() {
             self.reports_started += 1;
             self.reports.pop_front()?
@@ -125,6 +175,6 @@ impl Writes {
     }
 
     pub(super) fn deadline(&self, now: Instant) -> Option<Instant> {
-        if self.can_start_urgent() || self.can_start_report() { Some(now) } else { self.delayed.next() }
+        if self.can_start_urgent() || self.can_start_report() { Some(self.open_at(now)) } else { self.delayed.next() }
     }
 }

@@ -191,6 +191,12 @@ impl Cluster {
         self.eligible[needs.eligible].contains(node) && self.usage(node).free.lacking(&needs.requests).next().is_none()
     }
 
+    /// Whether it would [have room](Cluster::has_room) if nothing were held.
+    pub fn has_room_unheld(&self, shape: ShapeId, node: NodeId) -> bool {
+        let needs = self.needs(shape);
+        self.eligible[needs.eligible].contains(node) && self.unheld(node).lacking(&needs.requests).next().is_none()
+    }
+
     /// If all of these pods can be added in this order, the volumes that their open claims would get. The cluster
     /// is left as it was.
     pub fn admit_all(&mut self, placements: &[(Pod, NodeId)]) -> Option<Vec<Choice>> {

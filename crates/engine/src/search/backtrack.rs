@@ -76,7 +76,7 @@ impl<'p> Search<'p> {
             .filter(|node| kinds.iter().any(|pod| cluster.has_room(pod.shape, *node)))
             .collect();
         let mut nodes: Vec<_> = region.iter().collect();
-        nodes.sort_by_cached_key(|node| self.planner.strategy.rank(cluster, *node));
+        nodes.sort_by_cached_key(|node| crate::scores::packing::rank(cluster, *node));
 
         let found = self.descend(&Board { nodes: &nodes, region: &region, limit }, pods, needed, 0, rest);
         // The kinds were tried in one order only.

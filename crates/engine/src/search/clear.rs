@@ -8,7 +8,7 @@ use foldhash::HashMap;
 use super::blockers::{self, Blocker, Site, Toll};
 use super::goal::Goal;
 use super::{Aim, Search};
-use crate::{Clearance, Group, Mandate, NodeId, Pod, PodId};
+use crate::{Clearance, Group, Mandate, NodeId, Pod, PodId, Survey};
 
 /// A blocker, and all that go with it.
 type Victim = (Blocker, Vec<PodId>);
@@ -19,57 +19,80 @@ impl Search<'_> {
         &mut self,
         group: &Group,
         lone: Option<Pod>,
-        mandate: Mandate,
+        mandate: &Mandate,
     ) -> Option<Clearance> {
-        let is_known = |(pod, (other, its))| its == mandate && self.planner.cluster.are_alike(pod, other);
-        if lone.zip(self.hopeless).is_some_and(is_known) {
+        let known = lone.zip(self.hopeless.as_ref());
+        if known.is_some_and(|(pod, (other, its))| its == mandate && self.planner.cluster.are_alike(pod, *other)) {
             return None;
         }
         // Members above the minimum have their priority too, but nothing is kept idle for them.
         let everyone = group.pods.len() as u32;
-        let all = (everyone > group.minimum.max(1)).then_some((everyone, Mandate { waits: false, ..mandate }));
-        let mut aims = all.into_iter().chain([(group.minimum.max(1), mandate)]);
-        let clearance = aims.find_map(|(minimum, mandate)| self.clear(&Group { minimum, ..group.clone() }, mandate));
-        self.hopeless = lone.filter(|_| clearance.is_none()).map(|pod| (pod, mandate));
+        let (least, taking) = (group.minimum.max(1), Mandate { borrows: false, ..mandate.clone() });
+        let borrow = mandate.borrows.then(|| (least, mandate.clone()));
+        let all = (everyone > least).then(|| (everyone, Mandate { waits: false, ..taking.clone() }));
+        let mut aims = borrow.into_iter().chain(all).chain([(least, taking)]);
+        let clearance = aims.find_map(|(minimum, mandate)| self.clear(&Group { minimum, ..group.clone() }, &mandate));
+        self.hopeless = lone.filter(|_| clearance.is_none()).map(|pod| (pod, mandate.clone()));
         clearance
     }
 
-    fn clear(&mut self, group: &Group, mandate: Mandate) -> Option<Clearance> {
+    fn clear(&mut self, group: &Group, mandate: &Mandate) -> Option<Clearance> {
         let (start, goal) = (self.planner.trail.len(), self.take_up(group));
         let sites = self.sites(&goal, mandate);
-        let victims = blockers::ceilings(&sites).into_iter().find_map(|ceiling| {
-            let sites = self.rank(&goal, &sites, ceiling);
-            self.empty_fewest(&goal, &sites, ceiling)
+        let ceilings = blockers::ceilings(&sites, mandate);
+        let victims = self.least(ceilings.len(), mandate.survey, |search, count| {
+            let ceiling = ceilings[count - 1];
+            let sites = search.rank(&goal, &sites, ceiling, mandate);
+            search
+                .least(sites.len(), Survey::Galloping, |search, count| search.place_on(&goal, &sites[..count], ceiling))
         })?;
         let victims = self.spare(&goal, start, victims);
         let patient = victims.iter().any(|(blocker, _)| blocker.toll == Toll::Wait);
         let blockers: Vec<_> = victims.into_iter().flat_map(|(_, pods)| pods).collect();
         self.planner.lift(&blockers, false);
-        self.doomed.extend(blockers.iter().filter(|_| !patient));
+        self.doomed.extend(blockers.iter().filter(|_| !patient && !mandate.borrows));
         let (pods, nodes) = self.planner.trail[start..].iter().map(|(pod, node)| (pod.id, *node)).unzip();
         Some(Clearance { pods, nodes, blockers, patient })
     }
 
-    /// Places the goal with the shortest run of `sites` emptied that lets it stand, found by doubling and halving.
-    fn empty_fewest(&mut self, goal: &Goal<'_>, sites: &[&Site], ceiling: Toll) -> Option<Vec<Victim>> {
-        let start = self.planner.trail.len();
-        let (mut too_few, mut enough) = (0, None::<usize>);
-        while too_few < sites.len() {
-            let count = match enough {
-                None => sites.len().min(2 * too_few + 1),
-                Some(enough) => (too_few + enough).div_ceil(2),
+    /// Leaves in place the try that succeeds with the least count from 1 to `most`.
+    fn least(
+        &mut self,
+        most: usize,
+        survey: Survey,
+        mut attempt: impl FnMut(&mut Self, usize) -> Option<Vec<Victim>>,
+    ) -> Option<Vec<Victim>> {
+        let (start, mut too_few, mut enough) = (self.planner.trail.len(), 0, None);
+        while too_few < enough.unwrap_or(most) {
+            let count = match (enough, survey) {
+                (None, Survey::Galloping) => most.min(2 * too_few + 1),
+                (None, Survey::Ascending) => too_few + 1,
+                _ => (too_few + enough.unwrap_or(most)).div_ceil(2),
             };
-            let victims = self.empty(&sites[..count], ceiling);
-            match self.pass(goal, None, Aim::Minimum, false) {
-                true if count == too_few + 1 => return Some(victims),
-                true => enough = Some(count),
-                false if enough == Some(count) => too_few = sites.len(),
-                false => too_few = count,
+            match attempt(self, count) {
+                Some(victims) if count == too_few + 1 => return Some(victims),
+                Some(victims) => {
+                    self.take_back(start, &victims);
+                    enough = Some(count);
+                }
+                None => too_few = count,
             }
-            self.planner.undo(start);
-            victims.iter().for_each(|(_, pods)| self.planner.lift(pods, false));
         }
         None
+    }
+
+    fn place_on(&mut self, goal: &Goal<'_>, sites: &[&Site], ceiling: Toll) -> Option<Vec<Victim>> {
+        let (start, victims) = (self.planner.trail.len(), self.empty(sites, ceiling));
+        if self.pass(goal, None, Aim::Minimum, false) {
+            return Some(victims);
+        }
+        self.take_back(start, &victims);
+        None
+    }
+
+    fn take_back(&mut self, start: usize, victims: &[Victim]) {
+        self.planner.undo(start);
+        victims.iter().for_each(|(_, pods)| self.planner.lift(pods, false));
     }
 
     fn empty(&mut self, sites: &[&Site], ceiling: Toll) -> Vec<Victim> {

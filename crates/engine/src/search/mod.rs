@@ -97,7 +97,7 @@ impl<'p> Search<'p> {
         let lone = group.pods.first().copied().filter(|_| is_free && group.pods.len() == 1);
         let refusal = if let Some(pod) = lone { self.place_lone(pod) } else { self.place_group(group) };
         if let Some(refusal) = refusal {
-            match group.mandate.and_then(|mandate| self.clear_unless_hopeless(group, lone, mandate)) {
+            match group.mandate.as_ref().and_then(|mandate| self.clear_unless_hopeless(group, lone, mandate)) {
                 Some(clearance) if clearance.blockers.is_empty() => {}
                 Some(clearance) => return Outcome::Blocked(refusal, clearance),
                 None => {

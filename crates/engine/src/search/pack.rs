@@ -2,7 +2,7 @@
 
 use super::{Region, Rest, Search};
 use crate::resources::Room;
-use crate::{Pod, Strategy, rules, scores};
+use crate::{Pod, rules, scores};
 
 impl<'p> Search<'p> {
     /// Tries ways of placing `needed` of `pods`, until the `rest` succeeds with one.
@@ -76,7 +76,7 @@ impl<'p> Search<'p> {
     fn pack_alike(&mut self, pods: &[Pod], region: Region<'_>) -> usize {
         let Some(first) = pods.first().map(|pod| self.planner.cluster.subject(*pod)) else { return 0 };
         // A node that has just taken a pod is still the best for the next, so one look at the index serves for all.
-        let fills = self.planner.strategy == Strategy::Pack && !rules::depends_on_order(first) && !scores::shift(first);
+        let fills = !rules::depends_on_order(first) && !scores::shift(first);
         let mut placed = 0;
         while let Some(pod) = pods.get(placed) {
             let wanted = if fills { pods.len() - placed } else { 1 };

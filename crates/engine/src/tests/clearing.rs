@@ -2,7 +2,10 @@ use proptest::prelude::*;
 
 use super::*;
 
-const EVICTS: Mandate = Mandate { priority: 10, evicts: true, waits: false };
+fn evicts() -> Mandate {
+    let sorters = vec![Sorter::MinHighestPriority, Sorter::LeastVictims];
+    Mandate { priority: 10, evicts: true, sorters, ..Mandate::default() }
+}
 
 fn running(priority: i32) -> Tenure {
     Tenure { priority, ..Tenure::default() }
@@ -27,7 +30,7 @@ impl World {
 
     fn victims(&mut self, gpus: &[i64], topology: Option<&str>) -> Option<Vec<PodId>> {
         let gang = self.gang(gpus, topology);
-        self.clearance(&gang, EVICTS).map(|clearance| clearance.blockers)
+        self.clearance(&gang, evicts()).map(|clearance| clearance.blockers)
     }
 }
 
@@ -73,7 +76,7 @@ fn a_pod_that_only_keeps_the_newcomer_away_goes_too() {
     world.planner.apply(&Change::SetTenure(rival, Some(running(0))));
     world.tenant(1, 0, running(0));
     let pod = world.copies(&Shape { anti_affinity: vec![term("rival")], ..shape(1) }, 1);
-    assert_eq!(world.clearance(&pod, EVICTS).map(|it| it.blockers), Some(vec![rival]));
+    assert_eq!(world.clearance(&pod, evicts()).map(|it| it.blockers), Some(vec![rival]));
 }
 
 #[test]
@@ -81,7 +84,7 @@ fn two_pods_of_one_batch_share_a_victim_that_frees_enough_for_both() {
     let mut world = World::racks(&[2]);
     let first = world.tenant(8, 0, running(0));
     world.tenant(8, 1, running(0));
-    let pods = [4, 4].map(|gpus| Group { mandate: Some(EVICTS), ..world.gang(&[gpus], None) });
+    let pods = [4, 4].map(|gpus| Group { mandate: Some(evicts()), ..world.gang(&[gpus], None) });
     let outcomes = world.planner.decide(&pods, None);
     assert!(outcomes.iter().all(|it| matches!(it, Outcome::Blocked(_, it) if it.blockers == [first])), "{outcomes:?}");
 }
@@ -91,9 +94,38 @@ fn a_gang_waits_only_for_room_that_would_be_enough() {
     let mut world = World::racks(&[2]);
     let pod = world.tenant(8, 0, running(99));
     let [pair, three] = [2, 3].map(|size| world.gang(&vec![8; size], None));
-    let waits = Mandate { waits: true, ..EVICTS };
-    assert_eq!(world.clearance(&pair, waits).map(|it| (it.blockers, it.patient)), Some((vec![pod], true)));
+    let waits = Mandate { waits: true, ..evicts() };
+    assert_eq!(world.clearance(&pair, waits.clone()).map(|it| (it.blockers, it.patient)), Some((vec![pod], true)));
     assert_eq!(world.clearance(&three, waits), None);
+}
+
+#[test]
+fn every_search_for_the_lowest_priority_finds_it() {
+    for survey in [Survey::Galloping, Survey::Ascending, Survey::Halving] {
+        let mut world = World::racks(&[9]);
+        let pods: Vec<_> = (0..9).map(|node| world.tenant(8, node, running(9 - node as i32))).collect();
+        let gang = world.gang(&[8; 4], None);
+        let mandate = Mandate { survey, sorters: Vec::new(), ..evicts() };
+        assert_eq!(world.clearance(&gang, mandate).unwrap().blockers, pods[5..]);
+    }
+}
+
+#[test]
+fn each_sorter_has_its_own_favourite() {
+    let mut world = World::racks(&[4]);
+    let nodes: [&[(i32, i64)]; 4] = [&[(1, 0), (1, 0)], &[(5, 0)], &[(4, 0)], &[(6, 50), (6, 60)]];
+    for (node, tenants) in (0..).zip(nodes) {
+        for (priority, started) in tenants.iter().copied() {
+            world.tenant(8 / tenants.len() as i64, node, Tenure { started, ..running(priority) });
+        }
+    }
+    let sorters =
+        [Sorter::MinHighestPriority, Sorter::LeastVictims, Sorter::MinPrioritySum, Sorter::LatestEarliestStartTime];
+    for (node, sorter) in (0..).zip(sorters) {
+        let (pod, mandate) =
+            (world.gang(&[8], None), Mandate { survey: Survey::Everywhere, sorters: vec![sorter], ..evicts() });
+        assert_eq!(world.clearance(&pod, mandate).unwrap().nodes, [node], "{sorter:?}");
+    }
 }
 
 proptest! {
@@ -108,12 +140,12 @@ proptest! {
         let [mut world, mut emptied] = [(); 2].map(|()| World::racks(&[2, 2]));
         for (gpus, node, priority) in tenants {
             world.tenant(gpus, node, running(priority));
-            if priority >= EVICTS.priority {
+            if priority >= evicts().priority {
                 emptied.run(shape(gpus), node);
             }
         }
         let [gang, twin] = [&mut world, &mut emptied].map(|world| world.gang(&gpus, topology));
-        let (fits, clearance) = (world.decide(&gang).is_ok(), world.clearance(&gang, EVICTS));
+        let (fits, clearance) = (world.decide(&gang).is_ok(), world.clearance(&gang, evicts()));
         prop_assert_eq!(fits || clearance.is_some(), emptied.decide(&twin).is_ok());
         prop_assert_eq!(world.decide(&gang).is_ok(), fits);
         if let Some(Clearance { pods, nodes, blockers, .. }) = clearance {
@@ -121,7 +153,7 @@ proptest! {
             let (placed, cluster): (Vec<_>, _) = (pods.zip(nodes).collect(), &mut world.planner.cluster);
             prop_assert!(cluster.without(&blockers, |it| it.admit_all(&placed)).is_some());
             for spared in &blockers {
-                prop_assert!(cluster.tenure(*spared).unwrap().priority < EVICTS.priority);
+                prop_assert!(cluster.tenure(*spared).unwrap().priority < evicts().priority);
                 let others: Vec<_> = blockers.iter().copied().filter(|pod| pod != spared).collect();
                 prop_assert!(cluster.without(&others, |it| it.admit_all(&placed)).is_none());
             }

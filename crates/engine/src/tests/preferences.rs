@@ -56,13 +56,18 @@ fn each_strategy_has_its_favourite() {
         requests: quantities(&[("cpu", cores * 1000), ("memory", gibibytes << 30), ("pods", 1)]),
         ..Shape::default()
     };
-    for (strategy, expected) in [(Strategy::LeastAllocated, 0), (Strategy::MostAllocated, 1), (Strategy::Balanced, 2)] {
-        let mut world = World { planner: Planner::new(strategy), ..World::default() };
+    for (taste, expected) in [(Taste::Least, 0), (Taste::Most, 1), (Taste::Balanced, 2)] {
+        let mut world = World::default();
+        let fills = vec![Fill { taste, weight: 1, resources: quantities(&[("cpu", 1), ("memory", 1)]) }];
         for (cores, gibibytes) in [(8, 0), (48, 256), (8, 128)] {
             let id = world.add(node(0, &[]));
             world.run(using(cores, gibibytes), id);
         }
-        assert_eq!(world.lone(using(8, 0)), Some(expected), "{strategy:?}");
+        assert_eq!(
+            world.lone(Shape { scoring: Scoring { fills, ..Scoring::default() }, ..using(8, 0) }),
+            Some(expected),
+            "{taste:?}"
+        );
     }
 }
 

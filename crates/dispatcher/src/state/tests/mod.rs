@@ -3,7 +3,9 @@
 mod accounting;
 mod commits;
 mod preemption;
+mod profiles;
 mod scheduling;
+mod sub_clusters;
 mod trees;
 mod volumes;
 mod world;
@@ -23,6 +25,29 @@ fn binding(name: &'static str, result: Written) -> impl FnMut(&Call) -> Option<W
 
 fn failure() -> Written {
     Written::Failed { error: "try later".into(), retry_after: Duration::ZERO }
+}
+
+fn ranked(priority: i32) -> Value {
+    json!({ "spec": { "priority": priority } })
+}
+
+fn never(priority: i32) -> Value {
+    json!({ "spec": { "priority": priority, "preemptionPolicy": "Never" } })
+}
+
+/// A pod that fills its node.
+fn tenant(node: &str, priority: i32) -> Value {
+    pod(&format!("old-{node}"), 8).with(on(node)).with(ranked(priority))
+}
+
+fn evicted(world: &World) -> Vec<&str> {
+    let names = world
+        .log
+        .iter()
+        .filter_map(|call| if let Call::Evict { pod, .. } = call { Some(&*pod.key.name) } else { None });
+    let mut names: Vec<_> = names.collect();
+    names.sort_unstable();
+    names
 }
 
 fn on(node: &str) -> Value {

@@ -4,30 +4,8 @@ use muster_api::meta::Lenient;
 
 use super::*;
 
-fn ranked(priority: i32) -> Value {
-    json!({ "spec": { "priority": priority } })
-}
-
-fn never(priority: i32) -> Value {
-    json!({ "spec": { "priority": priority, "preemptionPolicy": "Never" } })
-}
-
-fn tenant(node: &str, priority: i32) -> Value {
-    pod(&format!("old-{node}"), 8).with(on(node)).with(ranked(priority))
-}
-
 fn gang_with(name: &str, size: usize, patch: &Value) -> Vec<Value> {
     gang(name, size).into_iter().map(|object| object.with(patch.clone())).collect()
-}
-
-fn evicted(world: &World) -> Vec<&str> {
-    let names = world
-        .log
-        .iter()
-        .filter_map(|call| if let Call::Evict { pod, .. } = call { Some(&*pod.key.name) } else { None });
-    let mut names: Vec<_> = names.collect();
-    names.sort_unstable();
-    names
 }
 
 /// A gang of two has evicted both pods of rack b, and they are terminating.
@@ -190,4 +168,27 @@ fn the_next_dispatcher_finishes_evicting_a_gang_that_goes_whole() {
     world.restart();
     world.run(2);
     assert_eq!((world.placed("g").len(), world.placed("new").len(), world.placements.len()), (0, 1, 0));
+}
+
+#[test]
+fn work_that_a_waiting_gang_could_preempt_may_use_its_nodes_meanwhile() {
+    let mut world = World::with([rack("a", 2), vec![tenant("a0", 100)], gang_with("g", 2, &ranked(100))].concat());
+    world.run(40);
+    world.add([pod("peer", 8).with(ranked(100)), pod("filler", 8)]);
+    world.run(2);
+    assert_eq!((world.placed("peer"), world.placed("filler")), (vec![], vec!["a1"]));
+    world.finish("old-a0", "Succeeded");
+    world.run(2);
+    assert_eq!((world.placed("g").len(), evicted(&world)), (2, vec!["filler"]));
+}
+
+#[test]
+fn a_running_pod_cannot_shelter_in_another_group() {
+    let haven = pod_group("haven", 1).with(json!({ "spec": { "disruptionMode": { "all": {} } } }));
+    let mut world =
+        World::with([rack("a", 2), vec![tenant("a0", 0), haven, member("haven", 0, 8).with(ranked(100))]].concat());
+    world.edit("Pod", "old-a0", json!({ "metadata": { "labels": { "muster.sh/pod-group": "haven" } } }));
+    world.add([pod("new", 8).with(ranked(50))]);
+    world.run(2);
+    assert_eq!(evicted(&world), ["old-a0"]);
 }

@@ -3,12 +3,14 @@
 //! Each watch and each stream keeps its own order. Everything else happens in an order that the seed decides.
 
 use std::collections::{BTreeMap, VecDeque};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use muster_api::meta::Lenient;
 use muster_api::names::SUCCEEDED;
 use muster_api::placement::PlacementSpec;
 use muster_client::{Key, Meta};
+use muster_config::Config;
 use muster_e2e::checker;
 use muster_e2e::objects::{With, collection};
 use muster_engine::{Planner, Text};
@@ -53,6 +55,7 @@ pub(super) struct World {
     pub rng: fastrand::Rng,
     pub now: Instant,
     dispatcher: Dispatcher,
+    config: Arc<Config>,
     objects: BTreeMap<(String, String), Value>,
     pub placements: BTreeMap<Text, PlacementSpec>,
     revision: u64,
@@ -75,11 +78,16 @@ pub(super) struct World {
 
 impl World {
     pub(super) fn new(seed: u64) -> Self {
+        Self::configured(seed, Arc::default())
+    }
+
+    fn configured(seed: u64, config: Arc<Config>) -> Self {
         let now = Instant::now();
         let mut world = Self {
             rng: fastrand::Rng::with_seed(seed),
             now,
-            dispatcher: Dispatcher::new(0, now),
+            dispatcher: Dispatcher::new(Arc::clone(&config), 0, now),
+            config: Arc::clone(&config),
             objects: BTreeMap::new(),
             placements: BTreeMap::new(),
             revision: 0,
@@ -95,14 +103,20 @@ impl World {
             graceful: false,
         };
         let groups = [GroupKind::Pods, GroupKind::Composite].map(|kind| GroupApi { kind, version: "v1alpha3" });
-        observe::collections(&groups, &mut world.readers);
+        observe::collections(config, &groups, &mut world.readers);
         world.restart();
         world
     }
 
     /// A world in which these objects have come to rest.
     pub(super) fn with(objects: impl IntoIterator<Item = Value>) -> Self {
-        let mut world = Self::new(1);
+        Self::under(json!({}), objects)
+    }
+
+    /// The same, with these fields in a MusterConfiguration.
+    pub(super) fn under(config: Value, objects: impl IntoIterator<Item = Value>) -> Self {
+        let config = json!({ "apiVersion": "muster.sh/v1alpha1", "kind": "MusterConfiguration" }).with(config);
+        let mut world = Self::configured(1, Arc::new(Config::from_text(&config.to_string()).unwrap()));
         world.add(objects);
         world.restart();
         world.run(2);
@@ -116,7 +130,7 @@ impl World {
     /// Kills the dispatcher, and starts another with two shards.
     pub(super) fn restart(&mut self) {
         self.revision += 1;
-        self.dispatcher = Dispatcher::new(self.revision as i64, self.now);
+        self.dispatcher = Dispatcher::new(Arc::clone(&self.config), self.revision as i64, self.now);
         (self.calls, self.replies, self.shards) = Default::default();
         self.watches = self
             .readers
@@ -137,9 +151,16 @@ impl World {
     }
 
     pub(super) fn add_shard(&mut self) {
+        self.add_shard_for(&[]);
+    }
+
+    pub(super) fn add_shard_for(&mut self, sub_clusters: &[&str]) {
         self.revision += 1;
         self.shards.insert(ShardId(self.revision), Shard::default());
-        self.tell(Event::Shard(ShardId(self.revision), ShardEvent::Joined));
+        self.tell(Event::Shard(
+            ShardId(self.revision),
+            ShardEvent::Joined("shard".into(), sub_clusters.iter().copied().map(Text::from).collect()),
+        ));
     }
 
     pub(super) fn kill_shard(&mut self) {

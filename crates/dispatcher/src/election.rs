@@ -1,0 +1,122 @@
+//! One dispatcher at a time, by a Lease.
+//!
+//! Clocks are never compared: a Lease has run out once it has been seen unchanged for its duration.
+
+use std::time::Duration;
+
+use jiff::Timestamp;
+use muster_api::meta::Lenient;
+use muster_client::{Client, Error, Request, segment};
+use muster_config::LeaderElection;
+use serde_json::{Value, json};
+use tokio::time::{Instant, sleep, timeout, timeout_at};
+
+/// One dispatcher's part in an election.
+#[derive(Clone)]
+pub struct Election {
+    client: Client,
+    rules: LeaderElection,
+    identity: String,
+}
+
+/// The version of another's Lease, and when it was first seen.
+type Sighting = Option<(Value, Instant)>;
+
+impl Election {
+    /// No two processes may have one identity at a time.
+    pub fn new(client: &Client, rules: &LeaderElection, identity: String) -> Option<Self> {
+        rules.leader_elect.then(|| Self { client: client.clone(), rules: rules.clone(), identity })
+    }
+
+    /// Returns when the winning request was sent.
+    pub(crate) async fn win(&self) -> Instant {
+        let (mut sighting, mut last_said) = (None, String::new());
+        loop {
+            let asked = Instant::now();
+            let why = match timeout(self.rules.renew_deadline.0, self.claim(&mut sighting)).await {
+                Ok(Ok(true)) => return asked,
+                Ok(Ok(false)) => "another dispatcher leads".into(),
+                Ok(Err(error)) => error.to_string(),
+                Err(_) => "the cluster does not answer".into(),
+            };
+            if std::mem::replace(&mut last_said, why.clone()) != why {
+                tracing::info!(lease = self.rules.resource_name, why, "standing by");
+            }
+            sleep(self.rules.retry_period.0).await;
+        }
+    }
+
+    /// Returns once the Lease may be another's.
+    pub(crate) async fn keep(&self, mut renewed: Instant) {
+        loop {
+            let renew = async {
+                sleep(self.rules.retry_period.0).await;
+                (Instant::now(), self.claim(&mut None).await)
+            };
+            match timeout_at(renewed + self.rules.renew_deadline.0, renew).await {
+                Ok((asked, Ok(true))) => renewed = asked,
+                Ok((_, Err(error))) => tracing::debug!(%error, "cannot renew the Lease"),
+                Ok((_, Ok(false))) | Err(_) => return,
+            }
+        }
+    }
+
+    /// Lets the next dispatcher start at once. Call it only when this one has stopped.
+    pub async fn resign(&self) {
+        let release = async {
+            if let Some(mut lease) = self.read().await?.filter(|lease| lease["spec"]["holderIdentity"] == self.identity)
+            {
+                lease["spec"].remove("holderIdentity");
+                self.client.send(Request::put(self.path(), &lease)).await?;
+            }
+            Ok::<_, Error>(())
+        };
+        if !matches!(timeout(self.rules.retry_period.0, release).await, Ok(Ok(()))) {
+            tracing::warn!("cannot give up the Lease; it will run out");
+        }
+    }
+
+    /// Takes the Lease or renews it, unless it is another's.
+    async fn claim(&self, sighting: &mut Sighting) -> Result<bool, Error> {
+        let LeaderElection { resource_name, resource_namespace, lease_duration, .. } = &self.rules;
+        let (found, now) = (self.read().await?, format!("{:.6}", Timestamp::now()));
+        let mut lease = found.clone().unwrap_or_else(|| json!({ "metadata": { "name": resource_name } }));
+        let (version, spec) = (lease["metadata"]["resourceVersion"].clone(), &mut lease["spec"]);
+        if spec["holderIdentity"] != self.identity {
+            sighting.take_if(|(seen, _)| *seen != version);
+            let (_, since) = sighting.get_or_insert((version, Instant::now()));
+            let duration = spec["leaseDurationSeconds"].as_u64().map_or(lease_duration.0, Duration::from_secs);
+            if !spec["holderIdentity"].text().is_empty() && since.elapsed() < duration {
+                return Ok(false);
+            }
+            spec["leaseTransitions"] = spec["leaseTransitions"].as_i64().map_or(0, |count| count + 1).into();
+            (spec["holderIdentity"], spec["acquireTime"]) = (json!(self.identity), json!(now));
+        }
+        (spec["renewTime"], spec["leaseDurationSeconds"]) =
+            (json!(now), json!(lease_duration.0.as_secs_f64().ceil() as u64));
+        let write = || {
+            if found.is_some() { Request::put(self.path(), &lease) } else { Request::post(self.collection(), &lease) }
+        };
+        match self.client.send(write()).await {
+            Err(error) if error.code() == Some(404) && found.is_none() => {
+                let namespace = json!({ "metadata": { "name": resource_namespace } });
+                self.client.send(Request::post("/api/v1/namespaces", &namespace)).await?;
+                self.client.send(write()).await
+            }
+            outcome => outcome,
+        }?;
+        Ok(true)
+    }
+
+    async fn read(&self) -> Result<Option<Value>, Error> {
+        self.client.find(&self.path()).await
+    }
+
+    fn collection(&self) -> String {
+        format!("/apis/coordination.k8s.io/v1/namespaces/{}/leases", segment(&self.rules.resource_namespace))
+    }
+
+    fn path(&self) -> String {
+        format!("{}/{}", self.collection(), segment(&self.rules.resource_name))
+    }
+}

@@ -1,0 +1,122 @@
+//! A cluster with more work than room, on a real control plane. Run it with `just bench-contention`.
+
+#![allow(clippy::unwrap_used, reason = "a panic is how a benchmark fails")]
+
+use std::collections::BTreeSet;
+use std::time::{Duration, Instant};
+
+use muster_e2e::objects::*;
+use muster_e2e::{Cluster, Lenient, Process};
+use serde_json::{Value, json};
+
+const NODES: usize = 5000;
+const RUNNING: usize = 100_000;
+const PREEMPTORS: usize = 64;
+const HOPELESS: usize = 20_000;
+const ORDINARY: usize = 3000;
+
+/// In seconds, over all its threads.
+fn cpu(process: &Process) -> f64 {
+    let stat = std::fs::read_to_string(format!("/proc/{}/stat", process.id())).unwrap();
+    let ticks = stat.rsplit(')').next().unwrap().split_whitespace().skip(11).take(2);
+    ticks.map(|ticks| ticks.parse::<f64>().unwrap()).sum::<f64>() / 100.0
+}
+
+/// Waits until the process does next to nothing.
+fn settle(process: &Process) {
+    let mut before = f64::MIN;
+    while cpu(process) - std::mem::replace(&mut before, cpu(process)) > 0.05 {
+        std::thread::sleep(Duration::from_secs(3));
+    }
+}
+
+fn job(name: &str, index: usize, cpu: &str, spec: Value) -> Value {
+    let content =
+        json!({ "metadata": { "labels": { "job": name } }, "spec": { "containers": [container("main", cpu, 0)] } });
+    pod(&format!("{name}-{index}"), 0).with(content).with(json!({ "spec": spec }))
+}
+
+/// The seconds from `start` until so many of a job's pods are bound.
+fn time_to_bind(cluster: &Cluster, name: &str, count: usize, start: impl FnOnce()) -> f64 {
+    let path = format!("{PODS}?labelSelector=job%3D{name}");
+    let version = cluster.get(&format!("{path}&resourceVersion=0"))["metadata"]["resourceVersion"].take();
+    let (mut events, mut bound) =
+        (cluster.watch(&format!("{path}&watch=1&resourceVersion={}", version.text()), &[]), BTreeSet::new());
+    let began = Instant::now();
+    start();
+    while bound.len() < count {
+        let pod = events.next().unwrap()["object"].take();
+        bound.extend(pod["spec"]["nodeName"].as_str().map(|_| pod["metadata"]["name"].text().to_owned()));
+    }
+    began.elapsed().as_secs_f64()
+}
+
+fn preemption(mut cluster: Cluster) {
+    cluster.add([priority_class("high", 100)]);
+    cluster.add((0..NODES).map(|index| node(&format!("n{index}"), 0)));
+    cluster.add(
+        (0..RUNNING).map(|index| job("low", index, "3200m", json!({ "nodeName": format!("n{}", index % NODES) }))),
+    );
+    let measure = |cluster: &Cluster, scheduler: &str, extra: Value| {
+        let process = cluster.processes.last().unwrap();
+        settle(process);
+        let (spec, before) = (json!({ "priorityClassName": "high", "schedulerName": scheduler }), cpu(process));
+        let pods = (0..PREEMPTORS).map(|index| job(scheduler, index, "16", spec.clone()).with(extra.clone()));
+        let seconds = time_to_bind(cluster, scheduler, PREEMPTORS, || cluster.add(pods));
+        let spent = cpu(process) - before;
+        println!("{scheduler:<20}{spent:>7.2} s of CPU{seconds:>7.1} s in all");
+        spent
+    };
+    println!("{PREEMPTORS} pods preempt among {RUNNING} on {NODES} nodes");
+    let muster = cluster.run("muster", &["up", "--kubeconfig=kubeconfig", "--data-dir=muster"]);
+    while !muster.log().contains("the cluster is listed") {
+        std::thread::sleep(Duration::from_secs(1));
+    }
+    cluster.processes.push(muster);
+    cluster.add([pod_group("gang", PREEMPTORS)]);
+    let ours = measure(&cluster, "muster", json!({ "metadata": { "labels": { "muster.sh/pod-group": "gang" } } }));
+    cluster.processes.pop().unwrap().terminate();
+
+    let config = json!({
+        "apiVersion": "kubescheduler.config.k8s.io/v1", "kind": "KubeSchedulerConfiguration",
+        "leaderElection": { "leaderElect": false }, "clientConnection": { "kubeconfig": "kubeconfig", "qps": 5000, "burst": 5000 },
+    });
+    std::fs::write(cluster.path("scheduler.json"), config.to_string()).unwrap();
+    cluster.start_tool("kube-scheduler", "--config=scheduler.json --secure-port=0");
+    println!("kube-scheduler spends {:.1}x as much", measure(&cluster, "default-scheduler", json!({})) / ours);
+}
+
+fn crowding(cluster: Cluster) {
+    let muster = cluster.up("muster");
+    cluster.add((0..NODES).map(|index| node(&format!("n{index}"), 0)));
+    // The pods are made first, and timed from when their one node appears.
+    let rate = |name: String| {
+        cluster.add((0..ORDINARY).map(|index| job(&name, index, "1m", json!({ "nodeSelector": { HOST: name } }))));
+        settle(&muster);
+        let roomy = node(&name, 0).with(json!({ "status": { "allocatable": { "pods": ORDINARY.to_string() } } }));
+        ORDINARY as f64 / time_to_bind(&cluster, &name, ORDINARY, || cluster.add([roomy]))
+    };
+    let median = |phase: &str| {
+        let mut rates = [0, 1, 2].map(|run| rate(format!("{phase}{run}")));
+        rates.sort_by(f64::total_cmp);
+        rates[1]
+    };
+    let alone = median("alone");
+    cluster.add((0..HOPELESS).map(|index| job("huge", index, &(65 + index % 100).to_string(), json!({}))));
+    settle(&muster);
+    let before = cpu(&muster);
+    std::thread::sleep(Duration::from_secs(10));
+    let (idle, crowded) = ((cpu(&muster) - before) * 10.0, median("crowded"));
+    println!(
+        "{alone:.0} pods/s alone, and {crowded:.0} beside {HOPELESS} that cannot fit; {idle:.1}% of a core at rest"
+    );
+}
+
+fn main() {
+    let only = std::env::args().nth(1).filter(|argument| !argument.starts_with('-'));
+    for (name, part) in [("crowding", crowding as fn(Cluster)), ("preemption", preemption)] {
+        if only.as_ref().is_none_or(|only| only == name) {
+            part(Cluster::bare());
+        }
+    }
+}
