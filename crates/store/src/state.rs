@@ -12,7 +12,7 @@ use crate::{Entry, Event, Limits, Page, Range, ReadError, Revision};
 /// How long a burst may overfill the history, so that watchers who keep up get to read it.
 const BURST_TIME: Duration = Duration::from_secs(2);
 /// By how many times it may.
-const BURST_FACTOR: usize = 4;
+const BURST_FACTOR: usize = 2;
 
 pub(crate) struct State {
     revision: Revision,

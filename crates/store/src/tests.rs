@@ -100,7 +100,7 @@ fn a_burst_overfills_the_history_only_so_far_and_so_long() {
     let (mut state, start) = (State::new(0, Vec::new(), Limits { history_bytes: 21_000 }), Instant::now());
     let held = [(5, 0), (1, 1), (5, 2), (1, 5)]
         .map(|(count, second)| commit_large(&mut state, count, start + Duration::from_secs(second)));
-    assert_eq!(held, [5, 6, 8, 2]);
+    assert_eq!(held, [5, 4, 5, 2]);
 }
 
 type Model = BTreeMap<String, (Revision, u8)>;
