@@ -6,7 +6,7 @@ use std::collections::BTreeSet;
 use std::time::{Duration, Instant};
 
 use muster_e2e::objects::*;
-use muster_e2e::{Cluster, Lenient, Process};
+use muster_e2e::{Cluster, Lenient, Process, until};
 use serde_json::{Value, json};
 
 const NODES: usize = 5000;
@@ -51,6 +51,14 @@ fn time_to_bind(cluster: &Cluster, name: &str, count: usize, start: impl FnOnce(
     began.elapsed().as_secs_f64()
 }
 
+fn start_muster(cluster: &Cluster, log: &str, name: &str) -> Process {
+    let config = json!({ "apiVersion": "muster.sh/v1alpha1", "kind": "MusterConfiguration", "schedulerName": name });
+    std::fs::write(cluster.path("muster.json"), config.to_string()).unwrap();
+    let muster = cluster.run(log, &["up", "--kubeconfig=kubeconfig", "--data-dir=muster", "--config=muster.json"]);
+    until("Muster schedules", || muster.log().contains("the cluster is listed"));
+    muster
+}
+
 fn preemption(mut cluster: Cluster) {
     cluster.add([priority_class("high", 100)]);
     cluster.add((0..NODES).map(|index| node(&format!("n{index}"), 0)));
@@ -68,10 +76,7 @@ fn preemption(mut cluster: Cluster) {
         spent
     };
     println!("{PREEMPTORS} pods preempt among {RUNNING} on {NODES} nodes");
-    let muster = cluster.run("muster", &["up", "--kubeconfig=kubeconfig", "--data-dir=muster"]);
-    while !muster.log().contains("the cluster is listed") {
-        std::thread::sleep(Duration::from_secs(1));
-    }
+    let muster = start_muster(&cluster, "muster", "muster");
     cluster.processes.push(muster);
     cluster.add([pod_group("gang", PREEMPTORS)]);
     let ours = measure(&cluster, "muster", json!({ "metadata": { "labels": { "muster.sh/pod-group": "gang" } } }));
@@ -86,27 +91,31 @@ fn preemption(mut cluster: Cluster) {
     println!("kube-scheduler spends {:.1}x as much", measure(&cluster, "default-scheduler", json!({})) / ours);
 }
 
+/// Muster takes turns under two names, of which one has the hopeless pods. The control plane holds them throughout.
 fn crowding(cluster: Cluster) {
-    let muster = cluster.up("muster");
     cluster.add((0..NODES).map(|index| node(&format!("n{index}"), 0)));
-    // The pods are made first, and timed from when their one node appears.
-    let rate = |name: String| {
-        cluster.add((0..ORDINARY).map(|index| job(&name, index, "1m", json!({ "nodeSelector": { HOST: name } }))));
-        settle(&muster);
-        let roomy = node(&name, 0).with(json!({ "status": { "allocatable": { "pods": ORDINARY.to_string() } } }));
-        ORDINARY as f64 / time_to_bind(&cluster, &name, ORDINARY, || cluster.add([roomy]))
-    };
-    let median = |phase: &str| {
-        let mut rates = [0, 1, 2].map(|run| rate(format!("{phase}{run}")));
-        rates.sort_by(f64::total_cmp);
-        rates[1]
-    };
-    let alone = median("alone");
     cluster.add((0..HOPELESS).map(|index| job("huge", index, &(65 + index % 100).to_string(), json!({}))));
-    settle(&muster);
-    let before = cpu(&muster);
-    std::thread::sleep(Duration::from_secs(10));
-    let (idle, crowded) = ((cpu(&muster) - before) * 10.0, median("crowded"));
+    let (mut rates, mut idle) = ([Vec::new(), Vec::new()], 0.0);
+    for run in 0..10 {
+        let (scheduler, name) = (["muster", "other"][run % 2], format!("run{run}"));
+        // The pods are made first, and timed from when their one node appears.
+        let spec = json!({ "schedulerName": scheduler, "nodeSelector": { HOST: name } });
+        cluster.add((0..ORDINARY).map(|index| job(&name, index, "1m", spec.clone())));
+        let mut muster = start_muster(&cluster, &name, scheduler);
+        settle(&muster);
+        if run == 0 {
+            let before = cpu(&muster);
+            std::thread::sleep(Duration::from_secs(10));
+            idle = (cpu(&muster) - before) * 10.0;
+        }
+        let roomy = node(&name, 0).with(json!({ "status": { "allocatable": { "pods": ORDINARY.to_string() } } }));
+        rates[run % 2].push(ORDINARY as f64 / time_to_bind(&cluster, &name, ORDINARY, || cluster.add([roomy])));
+        muster.terminate();
+    }
+    let [crowded, alone] = rates.map(|mut rates| {
+        rates.sort_by(f64::total_cmp);
+        rates[rates.len() / 2]
+    });
     println!(
         "{alone:.0} pods/s alone, and {crowded:.0} beside {HOPELESS} that cannot fit; {idle:.1}% of a core at rest"
     );
