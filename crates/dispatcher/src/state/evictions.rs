@@ -102,6 +102,7 @@ impl Dispatcher {
             }
             self.dirty.insert(Unit::Group(whole));
         }
+        self.spend_budgets(id);
     }
 
     pub(super) fn has_doomed_pods(&self, id: GroupId) -> bool {
@@ -118,6 +119,13 @@ impl Dispatcher {
     }
 
     pub(super) fn preempt_call(&mut self, id: PodId) -> Option<Call> {
+        // Nobody wants its room any more, and it is not part of a whole that has begun to go.
+        if !self.holds.is_awaited(id) && !self.evictions.record_of.contains_key(&id) {
+            let pod = self.pods.get_mut(&id).filter(|pod| pod.displacement == Displacement::Doomed)?;
+            pod.displacement = Displacement::None;
+            self.tenures.note(Unit::Pod(id), Some(pod.view.priority));
+            return None;
+        }
         let pod = self.pods.get(&id).filter(|pod| pod.bound_to().is_some() && !pod.is_terminating());
         // The preemptor's name is not for another namespace to see.
         let message = "preempted by work of higher priority".into();

@@ -86,6 +86,15 @@ impl Holds {
         self.get(unit).is_some_and(|hold| !hold.awaited.is_empty())
     }
 
+    pub(super) fn is_awaited(&self, pod: PodId) -> bool {
+        self.waiters.contains_key(&pod)
+    }
+
+    /// Whether the unit's victims are still going.
+    pub(super) fn is_clearing(&self, unit: Unit) -> bool {
+        self.get(unit).is_some_and(|hold| !hold.is_patient()) && self.awaits(unit)
+    }
+
     pub(super) fn stand_ins(&self, unit: Unit) -> Vec<PodId> {
         self.get(unit).iter().flat_map(|hold| &hold.stand_ins).map(|(stand_in, _)| stand_in.id).collect()
     }
@@ -142,6 +151,28 @@ impl Dispatcher {
             self.ledger.seat(stand_in, None);
             self.ledger.release(stand_in);
             self.nominate(pod, None);
+        }
+    }
+
+    /// Releases the hold of a refused unit, unless waiting on can still give it the room.
+    pub(super) fn review_hold(&mut self, unit: Unit, request: &engine::Group) {
+        let (Some(hold), cluster) = (self.holds.get(unit), self.ledger.cluster()) else { return };
+        let seats = hold.stand_ins.iter().filter_map(|(stand_in, pod)| Some((*pod, cluster.position(stand_in.id)?.1)));
+        let seats: Vec<_> = seats.collect();
+        let can_work = if let Purpose::Patience { lends } = hold.terms.purpose {
+            // A borrower cannot be evicted until it is bound.
+            let is_borrower =
+                |id: &PodId| lends && self.pods.get(id).is_some_and(|pod| pod.view.priority < hold.terms.priority);
+            let borrowers =
+                seats.iter().flat_map(|(_, node)| cluster.residents(*node)).map(|pod| pod.id).filter(is_borrower);
+            let gone: BTreeSet<_> =
+                borrowers.chain(hold.awaited.iter().copied()).chain(self.holds.stand_ins(unit)).collect();
+            self.check(request, &seats, &Vec::from_iter(gone)).is_some()
+        } else {
+            !hold.awaited.is_empty()
+        };
+        if !can_work {
+            self.release_hold(unit);
         }
     }
 

@@ -240,7 +240,7 @@ impl Dispatcher {
     pub(crate) fn deadline(&self) -> Option<Instant> {
         [
             self.alarms.next(),
-            self.holds.deadlines.next(),
+            self.holds.deadlines.next().filter(|_| self.is_ready()),
             self.tenures.protections.next(),
             self.writes.deadline(self.now),
             self.shards.deadline(self.now),

@@ -39,7 +39,7 @@ impl Dispatcher {
     pub(super) fn mandate(&self, unit: Unit, priority: i32, request: &Group) -> Option<Mandate> {
         let (hold, is_above) = (self.holds.get(unit), self.tenures.any_below(priority));
         // It evicts nobody else while its victims are still going.
-        if hold.is_some_and(|hold| !hold.is_patient()) && self.holds.awaits(unit) {
+        if self.holds.is_clearing(unit) {
             return None;
         }
         let (starves, policy_allows) = match unit {
@@ -85,10 +85,7 @@ impl Dispatcher {
 
     /// Notes that a unit neither fits nor could have room cleared.
     pub(super) fn note_refusal(&mut self, unit: Unit, request: &Group, mandate: Option<&Mandate>) {
-        // Whatever is in the way now is not what the hold was waiting for.
-        if self.holds.get(unit).is_some() && !self.holds.awaits(unit) {
-            self.release_hold(unit);
-        }
+        self.review_hold(unit, request);
         self.holds.hopeful.extend(mandate.filter(|mandate| mandate.evicts).map(|_| unit));
         let Unit::Group(id) = unit else { return };
         // A gang that has started must not wait for its own members to end.
@@ -132,7 +129,10 @@ impl Dispatcher {
         let proposal: Vec<_> = clearance.pods.iter().copied().zip(clearance.nodes.iter().copied()).collect();
         let without: Vec<_> = blockers.iter().copied().chain(self.holds.stand_ins(unit)).collect();
         let fits = self.check(request, &proposal, &without).is_some_and(|(placed, _)| placed.len() == proposal.len());
-        if !fits || (patient && self.holds.patient.len() >= MOST_PATIENT_HOLDS) {
+        if !fits
+            || (mandate.keeps_budgets && !self.is_within_budgets(&victims))
+            || (patient && self.holds.patient.len() >= MOST_PATIENT_HOLDS)
+        {
             return false;
         }
 

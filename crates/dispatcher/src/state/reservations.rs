@@ -19,7 +19,9 @@ impl Dispatcher {
     pub(super) fn reserve(&mut self, id: PodId) {
         let pod = &self.pods[&id];
         let has_run = matches!(pod.view.phase, Phase::Bound(_)) && pod.displacement != Displacement::Doomed;
-        let Some(reservation) = pod.view.reservation.clone().filter(|_| has_run) else { return };
+        let Some(reservation) = pod.view.reservation.clone().filter(|_| has_run && !self.holds.is_awaited(id)) else {
+            return;
+        };
         let Some((lasts, (_, node))) = reservation.lasts.zip(self.ledger.cluster().position(id)) else { return };
         self.dirty.extend(with_index(&self.heirs, &reservation.index).into_iter().map(Unit::Pod));
         let terms = Terms { priority: pod.view.priority, purpose: Purpose::Successor(reservation.index), lasts };

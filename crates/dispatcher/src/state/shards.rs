@@ -214,6 +214,10 @@ impl Dispatcher {
             let mut request = self.request(rank.unit).unwrap_or_default();
             request.mandate = self.mandate(rank.unit, rank.priority, &request);
             request.held = self.holds.stand_ins(rank.unit);
+            // To start with fewer would give up room that pods are being evicted from.
+            if self.holds.is_clearing(rank.unit) {
+                request.minimum = request.minimum.max(request.held.len().min(request.pods.len()) as u32);
+            }
             pods += request.all_pods().len();
             groups += usize::from(matches!(rank.unit, Unit::Group(_)));
             units.push(rank.unit);

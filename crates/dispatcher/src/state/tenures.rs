@@ -23,6 +23,8 @@ pub(super) struct Tenures {
     stale_namespaces: HashSet<Text>,
     /// By namespace and name, each with its number.
     budgets: HashMap<Text, BTreeMap<Text, (u64, BudgetView)>>,
+    /// How many pods have been condemned under each since it last changed.
+    budgets_spent: HashMap<u64, u32>,
     /// The PriorityClasses that say that their pods can be preempted.
     willing_classes: HashSet<Text>,
     /// When each pod that some policy spares for being new stops being so.
@@ -79,7 +81,7 @@ impl Dispatcher {
     pub(super) fn observe_budget(&mut self, Key { namespace, name }: Key, view: Option<BudgetView>) {
         let (id, budgets) = (self.next_serial(), self.tenures.budgets.entry(namespace.clone()).or_default());
         if budgets.get(&name).map(|(_, known)| known) != view.as_ref() {
-            budgets.remove(&name);
+            budgets.remove(&name).and_then(|(old, _)| self.tenures.budgets_spent.remove(&old));
             budgets.extend(view.map(|view| (name, (id, view))));
             self.tenures.stale_namespaces.insert(namespace.clone());
             self.tenures.news = true;
@@ -87,6 +89,25 @@ impl Dispatcher {
         if budgets.is_empty() {
             self.tenures.budgets.remove(&namespace);
         }
+    }
+
+    /// Counts a victim against its budgets, whose status will take a while to show it.
+    pub(super) fn spend_budgets(&mut self, id: PodId) {
+        let pod = &self.pods[&id];
+        for (id, budget) in self.tenures.budgets.get(&pod.key.namespace).into_iter().flat_map(BTreeMap::values) {
+            if budget.selector.selects(&pod.view.identity.labels) {
+                *self.tenures.budgets_spent.entry(*id).or_default() += 1;
+                self.tenures.stale_namespaces.insert(pod.key.namespace.clone());
+            }
+        }
+    }
+
+    /// Whether these pods can all go within their budgets.
+    pub(super) fn is_within_budgets(&self, pods: &[PodId]) -> bool {
+        let mut spent = HashMap::<u64, u32>::default();
+        pods.iter()
+            .filter_map(|pod| self.ledger.cluster().tenure(*pod)?.budget)
+            .all(|budget| *spent.entry(budget.id).and_modify(|count| *count += 1).or_insert(1) <= budget.allowed)
     }
 
     pub(super) fn update_tenures(&mut self) {
@@ -158,7 +179,10 @@ impl Dispatcher {
         }
         let budgets = self.tenures.budgets.get(&pod.key.namespace).into_iter().flat_map(BTreeMap::values);
         let covering = budgets.filter(|(_, budget)| budget.selector.selects(&pod.view.identity.labels));
-        let budget = covering.map(|(id, it)| Budget { id: *id, allowed: it.allowed }).min_by_key(|it| it.allowed);
+        let spent = |id| self.tenures.budgets_spent.get(id).copied().unwrap_or(0);
+        let budget = covering
+            .map(|(id, it)| Budget { id: *id, allowed: it.allowed.saturating_sub(spent(id)) })
+            .min_by_key(|it| it.allowed);
         let (standing, now) = (&pod.view.standing, self.wall_clock(self.now));
         let is_willing = |class| standing.willing.unwrap_or_else(|| self.tenures.willing_classes.contains(class));
         let objections = Objections {

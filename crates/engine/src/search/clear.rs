@@ -50,7 +50,11 @@ impl Search<'_> {
         let patient = victims.iter().any(|(blocker, _)| blocker.toll == Toll::Wait);
         let blockers: Vec<_> = victims.into_iter().flat_map(|(_, pods)| pods).collect();
         self.planner.lift(&blockers, false);
-        self.doomed.extend(blockers.iter().filter(|_| !patient && !mandate.borrows));
+        for pod in blockers.iter().filter(|pod| !patient && !mandate.borrows && self.doomed.insert(**pod)) {
+            if let Some(budget) = self.planner.cluster.tenure(*pod).and_then(|tenure| tenure.budget) {
+                *self.budgets_spent.entry(budget.id).or_default() += 1;
+            }
+        }
         let (pods, nodes) = self.planner.trail[start..].iter().map(|(pod, node)| (pod.id, *node)).unzip();
         Some(Clearance { pods, nodes, blockers, patient })
     }
@@ -96,7 +100,7 @@ impl Search<'_> {
     }
 
     fn empty(&mut self, sites: &[&Site], ceiling: Toll) -> Vec<Victim> {
-        let (mut victims, mut spent) = (Vec::new(), HashMap::<u64, u32>::default());
+        let (mut victims, mut spent) = (Vec::new(), self.budgets_spent.clone());
         for mut blocker in sites.iter().flat_map(|site| site.up_to(ceiling)).copied() {
             if self.planner.lifted.contains(&blocker.pod.id) {
                 continue;

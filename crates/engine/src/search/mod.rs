@@ -16,7 +16,7 @@ mod pack;
 mod regions;
 mod tree;
 
-use foldhash::HashSet;
+use foldhash::{HashMap, HashSet};
 
 use self::goal::Goal;
 use crate::{Group, Lane, Mandate, NodeSet, Outcome, Planner, Pod, PodId, Refusal, scores};
@@ -51,6 +51,8 @@ pub(crate) struct Search<'p> {
     hopeless: Option<(Pod, Mandate)>,
     /// The pods that earlier groups of the batch have evicted.
     doomed: HashSet<PodId>,
+    /// How many of those each disruption budget covers.
+    budgets_spent: HashMap<u64, u32>,
 
     aim: Aim,
     thorough: bool,
@@ -76,6 +78,7 @@ impl<'p> Search<'p> {
             refused: None,
             hopeless: None,
             doomed: HashSet::default(),
+            budgets_spent: HashMap::default(),
             aim,
             thorough: false,
             work: 0,

@@ -192,3 +192,56 @@ fn a_running_pod_cannot_shelter_in_another_group() {
     world.run(2);
     assert_eq!(evicted(&world), ["old-a0"]);
 }
+
+#[test]
+fn preemptors_share_one_disruption_budget() {
+    let labels = json!({ "app": "db" });
+    let budget = json!({ "spec": { "selector": { "matchLabels": labels } }, "status": { "disruptionsAllowed": 1 } });
+    let covered = ["a0", "a1", "a2"].map(|node| tenant(node, 1).with(json!({ "metadata": { "labels": labels } })));
+    let others = vec![tenant("a3", 2), tenant("a4", 2), object("policy/v1", "PodDisruptionBudget", "db", budget)];
+    let together = ["p", "q"].map(|name| pod(name, 8).with(ranked(100)));
+    let mut world = World::with([rack("a", 5), covered.into(), others, together.into()].concat());
+    world.add([pod("later", 8).with(ranked(100))]);
+    world.run(2);
+    assert_eq!(evicted(&world)[1..], ["old-a3", "old-a4"]);
+}
+
+#[test]
+fn a_gang_above_its_minimum_keeps_all_the_room_that_it_evicted_for() {
+    let mut world = World::with([rack("a", 2), vec![tenant("a0", 1), tenant("a1", 1)]].concat());
+    world.graceful = true;
+    world.add((0..2).map(|index| member("g", index, 8).with(ranked(100))).chain([pod_group("g", 1)]));
+    world.restart();
+    world.run(2);
+    world.add([pod("rival", 8).with(never(100))]);
+    for victim in ["old-a0", "old-a1"] {
+        world.delete("Pod", victim);
+        world.add([pod(&format!("passing-{victim}"), 0).with(on("a0"))]);
+        world.delete("Pod", &format!("passing-{victim}"));
+        world.run(2);
+    }
+    assert_eq!((world.placed("g").len(), world.placed("rival").len()), (2, 0));
+}
+
+#[test]
+fn a_victim_is_let_off_if_its_preemptor_goes_first() {
+    let mut world = World::with([node("n", 8), tenant("n", 1)]);
+    world.interfere(|call| matches!(call, Call::Evict { .. }).then(failure));
+    world.add([pod("new", 8).with(ranked(100))]);
+    world.run(2);
+    world.delete("Pod", "new");
+    world.run(0);
+    world.interfere(|_| None);
+    world.run(20);
+    assert_eq!(world.placed("old"), ["n"]);
+}
+
+#[test]
+fn a_hold_that_can_no_longer_work_is_given_up() {
+    let mut world = World::with([rack("a", 2), vec![tenant("a0", 0)], gang("g", 2)].concat());
+    world.run(40);
+    world.add([pod("small", 8)]);
+    world.edit("Node", "a0", json!({ "spec": { "unschedulable": true } }));
+    world.run(301);
+    assert_eq!(world.placed("small"), ["a1"]);
+}
