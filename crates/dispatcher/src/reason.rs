@@ -44,6 +44,8 @@ pub(crate) enum Reason {
     /// What is the matter with one of the pod's PersistentVolumeClaims.
     Claim(Text, String),
     MixedSchedulers,
+    /// No shard serves this sub-cluster.
+    NoShard(Text),
     BindFailed {
         pod: Text,
         node: Text,
@@ -60,7 +62,7 @@ impl Reason {
         let reason = match self {
             Self::InvalidTree(_) if on_composite => "Invalid",
             Self::MixedSchedulers | Self::BindFailed { .. } | Self::PlacementFailed(_) => "SchedulerError",
-            Self::Refused(Refusal::Scattered(_)) => "SchedulerError",
+            Self::Refused(Refusal::Scattered(_)) | Self::NoShard(_) => "SchedulerError",
             // Cluster autoscalers act on this one.
             _ => "Unschedulable",
         };
@@ -91,6 +93,8 @@ impl Display for Reason {
             Self::Claim(name, what) => write!(f, "waits for the PersistentVolumeClaim {name:?}, which {what}"),
             Self::Member(name, reason) => write!(f, "needs pod {name}, which {reason}"),
             Self::MixedSchedulers => write!(f, "the group's pods do not all have schedulerName muster"),
+            Self::NoShard(name) if name.is_empty() => write!(f, "no shard serves the default sub-cluster"),
+            Self::NoShard(name) => write!(f, "no shard serves its sub-cluster, {name}"),
             Self::BindFailed { pod, node, error } => write!(f, "cannot bind {pod} to {node}: {error}"),
             Self::PlacementFailed(error) => write!(f, "cannot store the gang's Placement: {error}"),
             Self::MemberLost => {

@@ -48,14 +48,13 @@ impl Dispatcher {
     pub(super) fn commit(&mut self, unit: Unit, placements: &[(Pod, NodeId)], choices: Vec<Choice>, gang: bool) {
         self.withdraw(unit);
         self.explain(unit, None);
-        let (priority, attempt) = match unit {
-            Unit::Pod(id) => (self.pods[&id].view.priority, None),
-            Unit::Group(id) => {
-                (self.priority(&self.tree(id)), (gang || self.groups[&id].attempt.is_some()).then_some(id))
-            }
+        let attempt = match unit {
+            Unit::Pod(_) => None,
+            Unit::Group(id) => (gang || self.groups[&id].attempt.is_some()).then_some(id),
         };
         let Some((first, _)) = placements.first() else { return };
-        let turn = self.writes.take_turn(&self.pods[&first.id].view.sub_cluster, priority, placements.len());
+        let serial = self.next_serial();
+        let turn = Turn::new(&self.pods[&first.id].view.sub_cluster, self.unit_priority(unit), serial);
         choices.into_iter().for_each(|choice| self.assume(choice, turn));
         for (pod, node) in placements {
             self.seat(pod.id, self.ledger.node_name(*node), attempt, turn);
@@ -123,8 +122,7 @@ impl Dispatcher {
     pub(super) fn turn_away(&mut self, id: PodId, reason: Arc<Reason>) {
         let attempt = self.seat_of(id).and_then(|seat| seat.attempt);
         self.unseat(id);
-        let unit =
-            self.pods.get(&id).and_then(|pod| pod.group()).map_or(Unit::Pod(id), |group| Unit::Group(self.top(group)));
+        let unit = self.unit_of(id);
         self.explain(unit, Some(Arc::clone(&reason)));
         self.back_off(unit, Backoff::AFTER_REFUSAL);
         attempt.into_iter().for_each(|root| self.doom(root, Arc::clone(&reason)));
@@ -167,7 +165,6 @@ impl Dispatcher {
         }
         match result {
             Written::Done => {
-                self.totals.bound += 1;
                 self.set_progress(id, Progress::Bound);
                 self.settle_member(id);
                 return self.account(id, false);

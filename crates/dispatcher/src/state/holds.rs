@@ -10,7 +10,7 @@ use std::time::Duration;
 
 use foldhash::HashMap;
 use muster_client::Key;
-use muster_engine::{self as engine, Identity, NodeId, PodId, Refusal, Shape, Stay, Tenure};
+use muster_engine::{self as engine, Identity, NodeId, PodId, Refusal, Shape, Stay, Tenure, Text};
 
 use super::timers::Timers;
 use super::{Dispatcher, Unit};
@@ -58,8 +58,8 @@ pub(super) struct Holds {
     pub deadlines: Timers<Unit>,
     /// The refused units that could preempt, and so could be helped by a change on any node.
     pub hopeful: BTreeSet<Unit>,
-    /// The units with patient holds, of which there are few.
-    pub patient: BTreeSet<Unit>,
+    /// The units with patient holds, of which there are few, each with its sub-cluster.
+    pub patient: BTreeMap<Unit, Text>,
     pub reservations: BTreeSet<(Key, PodId)>,
 }
 
@@ -70,7 +70,7 @@ impl Holds {
 
     /// Whether some hold would lend its room to work of this priority.
     pub(super) fn lends_below(&self, priority: i32) -> bool {
-        let mut terms = self.patient.iter().map(|unit| &self.all[unit].terms);
+        let mut terms = self.patient.keys().map(|unit| &self.all[unit].terms);
         terms.any(|terms| terms.purpose == Purpose::Patience { lends: true } && terms.priority > priority)
     }
 
@@ -126,7 +126,9 @@ impl Dispatcher {
         awaited.iter().for_each(|pod| _ = self.holds.waiters.entry(*pod).or_default().insert(unit));
         let nodes = seats.iter().map(|(_, node)| node).collect::<BTreeSet<_>>().len() as u32;
         match (&terms.purpose, unit) {
-            (Purpose::Patience { .. }, _) => _ = self.holds.patient.insert(unit),
+            (Purpose::Patience { .. }, _) => {
+                self.holds.patient.insert(unit, self.pods[&seats[0].0].view.sub_cluster.clone());
+            }
             (Purpose::Successor(index), Unit::Pod(id)) => _ = self.holds.reservations.insert((index.clone(), id)),
             _ => {}
         }

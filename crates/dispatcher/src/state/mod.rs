@@ -229,6 +229,7 @@ impl Dispatcher {
             self.review();
             self.start_writes();
             self.review();
+            self.explain_unserved();
         }
         self.publish_ledger();
         self.hand_out();

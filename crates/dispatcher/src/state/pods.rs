@@ -136,6 +136,8 @@ impl Dispatcher {
         let rejected_from = pod.group().filter(|_| pod.view.rejected && !old.rejected);
         let leaves_seat =
             pod.seat.as_ref().is_some_and(|seat| pod.view.phase != Phase::Pending || (void && seat.is_revocable()));
+        // Counted here, since the reply to a bind may come after this or never.
+        self.totals.bound += u64::from(leaves_seat && pod.seat.as_ref().is_some_and(|seat| !seat.is_revocable()));
         let before = rejected_from.map(|group| self.top(group)).map(|root| (root, self.standing(root, Count::Bound)));
         if leaves_seat {
             self.unseat(id);

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use muster_config::{self as config, Candidates, LevelSearch, Profile};
-use muster_engine::{Clearance, Group, Mandate, PodId, Sorter, Stay, Survey, Text};
+use muster_engine::{Clearance, Group, Mandate, Pod, PodId, Sorter, Stay, Survey, Text};
 
 use super::holds::{Purpose, Terms};
 use super::proposals::binds_together;
@@ -16,7 +16,7 @@ use super::{Call, Dispatcher, Job, Unit};
 const STARVATION: Duration = Duration::from_secs(30);
 /// How long it then waits for the pods on them to end.
 const PATIENCE: Duration = Duration::from_secs(3600);
-/// Each of these keeps nodes idle.
+/// In one sub-cluster. Each keeps nodes idle.
 const MOST_PATIENT_HOLDS: usize = 4;
 /// Looking for victims costs a look at every pod. So it is put off for this long, and a little longer for each other
 /// unit that would look.
@@ -36,7 +36,7 @@ pub(super) enum Displacement {
 
 impl Dispatcher {
     /// What a unit may count on if it does not fit.
-    pub(super) fn mandate(&self, unit: Unit, priority: i32, request: &Group) -> Option<Mandate> {
+    pub(super) fn mandate(&self, unit: Unit, priority: i32, pods: &[Pod]) -> Option<Mandate> {
         let (hold, is_above) = (self.holds.get(unit), self.tenures.any_below(priority));
         // It evicts nobody else while its victims are still going.
         if self.holds.is_clearing(unit) {
@@ -49,12 +49,12 @@ impl Dispatcher {
                 (group.starves_at.is_some_and(|time| time <= self.now), group.view()?.preempts)
             }
         };
-        let waits = starves && hold.is_none() && self.holds.patient.len() < MOST_PATIENT_HOLDS;
+        let waits = starves && hold.is_none() && self.allows_patience(pods.first()?.id);
         let borrows = self.holds.lends_below(priority);
         if !is_above && !waits && !borrows {
             return None;
         }
-        let pods = request.all_pods();
+
         let id = self.pods[&pods.first()?.id].view.policy;
         let (profile, policy) = (self.config.profile(id), self.config.policy(id));
         Some(Mandate {
@@ -69,6 +69,12 @@ impl Dispatcher {
             survey: survey(profile, policy),
             sorters: policy.sorters.iter().copied().map(sorter).collect(),
         })
+    }
+
+    /// Whether this pod's sub-cluster can have another patient hold.
+    fn allows_patience(&self, pod: PodId) -> bool {
+        let sub_cluster = &self.pods[&pod].view.sub_cluster;
+        self.holds.patient.values().filter(|other| *other == sub_cluster).count() < MOST_PATIENT_HOLDS
     }
 
     /// Whether a clearance needs nothing but room that is lent.
@@ -131,7 +137,7 @@ impl Dispatcher {
         let fits = self.check(request, &proposal, &without).is_some_and(|(placed, _)| placed.len() == proposal.len());
         if !fits
             || (mandate.keeps_budgets && !self.is_within_budgets(&victims))
-            || (patient && self.holds.patient.len() >= MOST_PATIENT_HOLDS)
+            || (patient && !self.allows_patience(proposal[0].0))
         {
             return false;
         }
@@ -176,19 +182,14 @@ impl Dispatcher {
         let mut units = BTreeMap::<Unit, Vec<_>>::new();
         for (id, pod) in self.pods.iter().filter(|(_, pod)| pod.is_unplaced()) {
             if let Some(node) = pod.view.nominated.as_ref().and_then(|name| self.ledger.node_id(name)) {
-                let unit = pod.group().map_or(Unit::Pod(*id), |group| Unit::Group(self.top(group)));
-                units.entry(unit).or_default().push((*id, node));
+                units.entry(self.unit_of(*id)).or_default().push((*id, node));
             }
         }
         for (unit, mut seats) in units {
             seats.sort_unstable();
             let residents = seats.iter().flat_map(|(_, node)| self.ledger.cluster().residents(*node)).map(|pod| pod.id);
             let leaving = residents.filter(|id| self.pods.get(id).is_some_and(|pod| pod.is_terminating())).collect();
-            let priority = match unit {
-                Unit::Pod(id) => self.pods[&id].view.priority,
-                Unit::Group(id) => self.priority(&self.tree(id)),
-            };
-            self.hold(unit, self.preemption_terms(priority, seats[0].0), &seats, leaving);
+            self.hold(unit, self.preemption_terms(self.unit_priority(unit), seats[0].0), &seats, leaving);
         }
     }
 }

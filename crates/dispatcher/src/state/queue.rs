@@ -217,6 +217,10 @@ impl Queue {
         lines.into_iter().map(|(name, _)| name.clone()).collect()
     }
 
+    pub(super) fn in_line(&self, sub_cluster: &Text) -> Vec<Unit> {
+        self.lines.get(sub_cluster).into_iter().flat_map(|line| &line.ready).map(|rank| rank.unit).collect()
+    }
+
     /// The first in a line, and whether it is due an exclusive turn.
     pub(super) fn peek(&self, sub_cluster: &Text) -> Option<(Rank, bool)> {
         let rank = self.lines.get(sub_cluster)?.head()?;

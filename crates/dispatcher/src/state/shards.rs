@@ -2,12 +2,14 @@
 
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use muster_engine::{Change, Lane, Mandate, NodeId, Text};
 
 use super::queue::News;
 use super::{Action, Dispatcher, ShardId, ShardOverview, ToShard, Unit};
+use crate::reason::Reason;
 
 /// A shard that misses this many heartbeats is dropped.
 const MISSED_HEARTBEATS: u32 = 5;
@@ -17,6 +19,8 @@ const PODS_PER_BATCH: usize = 256;
 const GROUPS_PER_BATCH: usize = 8;
 /// How long work waits for a batch that it would probably collide with.
 const COURTESY: Duration = Duration::from_millis(20);
+/// How long a sub-cluster is without a shard before its units say so. A restart is over sooner.
+const UNSERVED: Duration = Duration::from_secs(10);
 
 struct Shard {
     name: Text,
@@ -54,6 +58,8 @@ pub(super) struct Batch {
 pub(super) struct Shards {
     all: BTreeMap<ShardId, Shard>,
     batches: u64,
+    /// The sub-clusters that have units in line and no shard, each with the time to tell those units.
+    unserved: BTreeMap<Text, Instant>,
 }
 
 impl Shards {
@@ -71,7 +77,7 @@ impl Shards {
 
     pub(super) fn deadline(&self, now: Instant) -> Option<Instant> {
         let courtesies = self.batches().map(|batch| batch.since + COURTESY).filter(|end| *end > now);
-        self.all.values().map(Shard::expiry).chain(courtesies).min()
+        self.all.values().map(Shard::expiry).chain(courtesies).chain(self.unserved.values().copied()).min()
     }
 
     fn batches(&self) -> impl Iterator<Item = &Batch> {
@@ -84,8 +90,7 @@ impl Shards {
 
     /// Of the shards that serve a sub-cluster, the one that has been idle longest, and its lane.
     fn idle(&self, sub_cluster: &Text) -> Option<(ShardId, Lane)> {
-        let serving =
-            self.all.iter().filter(|(_, it)| it.sub_clusters.is_empty() || it.sub_clusters.contains(sub_cluster));
+        let serving = self.all.iter().filter(|(_, shard)| shard.serves(sub_cluster));
         let idle = serving.clone().zip(0..).filter(|((_, shard), _)| shard.batch.is_none());
         let ((id, _), index) = idle.min_by_key(|((_, shard), _)| shard.last_batch)?;
         Some((*id, Lane { index, count: serving.count() as u32 }))
@@ -104,6 +109,10 @@ impl Shards {
 }
 
 impl Shard {
+    fn serves(&self, sub_cluster: &Text) -> bool {
+        self.sub_clusters.is_empty() || self.sub_clusters.contains(sub_cluster)
+    }
+
     fn expiry(&self) -> Instant {
         self.heard + muster_proto::HEARTBEAT * MISSED_HEARTBEATS
     }
@@ -197,6 +206,24 @@ impl Dispatcher {
         {}
     }
 
+    pub(super) fn explain_unserved(&mut self) {
+        let mut earlier = std::mem::take(&mut self.shards.unserved);
+        for sub_cluster in self.queue.sub_clusters() {
+            if self.shards.all.values().any(|shard| shard.serves(&sub_cluster)) {
+                continue;
+            }
+            let due = earlier.remove(&sub_cluster);
+            if due.is_some_and(|due| due <= self.now) {
+                let reason = Arc::new(Reason::NoShard(sub_cluster.clone()));
+                for unit in self.queue.in_line(&sub_cluster) {
+                    self.explain(unit, Some(Arc::clone(&reason)));
+                }
+                self.review();
+            }
+            self.shards.unserved.insert(sub_cluster, due.filter(|due| *due > self.now).unwrap_or(self.now + UNSERVED));
+        }
+    }
+
     /// Gives a shard some units of one rank, if there is one that is idle and they need not wait.
     fn hand_out_batch(&mut self, sub_cluster: &Text) -> bool {
         let Some(((id, lane), (head, exclusive))) = self.shards.idle(sub_cluster).zip(self.queue.peek(sub_cluster))
@@ -212,13 +239,14 @@ impl Dispatcher {
         {
             self.queue.hand_out(sub_cluster);
             let mut request = self.request(rank.unit).unwrap_or_default();
-            request.mandate = self.mandate(rank.unit, rank.priority, &request);
+            let members = request.all_pods();
+            request.mandate = self.mandate(rank.unit, rank.priority, &members);
             request.held = self.holds.stand_ins(rank.unit);
             // To start with fewer would give up room that pods are being evicted from.
             if self.holds.is_clearing(rank.unit) {
                 request.minimum = request.minimum.max(request.held.len().min(request.pods.len()) as u32);
             }
-            pods += request.all_pods().len();
+            pods += members.len();
             groups += usize::from(matches!(rank.unit, Unit::Group(_)));
             units.push(rank.unit);
             requests.push(request);

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use muster_api::scheduling::DEEPEST_TREE;
-use muster_engine as engine;
+use muster_engine::{self as engine, PodId};
 
 use super::attempt::Attempt;
 use super::groups::{Count, Group};
@@ -55,6 +55,18 @@ impl Dispatcher {
             .flatten()
             .min()
             .unwrap_or(0)
+    }
+
+    /// The unit that a pod is queued in.
+    pub(super) fn unit_of(&self, id: PodId) -> Unit {
+        self.pods.get(&id).and_then(|pod| pod.group()).map_or(Unit::Pod(id), |group| Unit::Group(self.top(group)))
+    }
+
+    pub(super) fn unit_priority(&self, unit: Unit) -> i32 {
+        match unit {
+            Unit::Pod(id) => self.pods[&id].view.priority,
+            Unit::Group(id) => self.priority(&self.tree(id)),
+        }
     }
 
     /// What is wrong with a tree as a whole.

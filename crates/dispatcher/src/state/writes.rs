@@ -1,10 +1,13 @@
 //! Which write goes next. kube-apiserver is the limit, so reports get only what bindings leave.
 
 use std::cmp::Reverse;
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
+use std::hash::BuildHasher;
+use std::ops::Bound;
 use std::time::{Duration, Instant};
 
 use foldhash::HashMap;
+use foldhash::fast::FixedState;
 use muster_config::ClientConnection;
 use muster_engine::Text;
 
@@ -20,14 +23,20 @@ const LONGEST_RETRY: Duration = Duration::from_secs(5);
 /// The place in line of all the writes of one commit, so that one gang is finished before the next is begun.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) struct Turn {
-    pub priority: Reverse<i32>,
-    pub serial: u64,
+    /// Lines are served in rotation, so that one sub-cluster's backlog holds up no other.
+    line: u64,
+    priority: Reverse<i32>,
+    serial: u64,
 }
 
 impl Turn {
-    /// Ahead of every commit of this priority.
+    pub(super) fn new(sub_cluster: &Text, priority: i32, serial: u64) -> Self {
+        Self { line: FixedState::default().hash_one(sub_cluster), priority: Reverse(priority), serial }
+    }
+
+    /// In a line of its own, which no commit is in.
     pub(super) fn first(priority: i32) -> Self {
-        Self { priority: Reverse(priority), serial: 0 }
+        Self { line: 0, priority: Reverse(priority), serial: 0 }
     }
 }
 
@@ -50,13 +59,11 @@ enum State {
 pub(super) struct Writes {
     entries: HashMap<Job, Entry>,
     delayed: Timers<Job>,
-    urgent: BTreeSet<(Turn, Job)>,
+    urgent: BTreeMap<u64, BTreeSet<(Turn, Job)>>,
     reports: std::collections::VecDeque<Job>,
     urgent_started: usize,
     reports_started: usize,
-    /// The serial of the last urgent write to start, and for each sub-cluster that of its next commit.
-    serving: u64,
-    next_serials: HashMap<Text, u64>,
+    last_line: u64,
     throttle: Option<Throttle>,
 }
 
@@ -77,18 +84,6 @@ impl Writes {
             clear_at: now,
         });
         Self { throttle, ..Self::default() }
-    }
-
-    /// The turn of a commit with so many pods. Each sub-cluster counts on from what is being written now, so one's
-    /// backlog does not hold up another.
-    pub(super) fn take_turn(&mut self, sub_cluster: &Text, priority: i32, pods: usize) -> Turn {
-        if !self.next_serials.contains_key(sub_cluster) {
-            self.next_serials.retain(|_, serial| *serial > self.serving);
-        }
-        let next = self.next_serials.entry(sub_cluster.clone()).or_default();
-        let serial = (*next).max(self.serving + 1);
-        *next = serial + pods as u64;
-        Turn { priority: Reverse(priority), serial }
     }
 
     /// The first moment, from `now` on, at which the throttle lets a write through.
@@ -127,7 +122,7 @@ impl Writes {
         let Some(entry) = self.entries.get_mut(&job) else { return };
         entry.state = State::Due;
         match entry.turn {
-            Some(turn) => drop(self.urgent.insert((turn, job))),
+            Some(turn) => drop(self.urgent.entry(turn.line).or_default().insert((turn, job))),
             None => self.reports.push_back(job),
         }
     }
@@ -139,9 +134,8 @@ impl Writes {
         let job = if self.open_at(now) > now {
             return None;
         } else if self.can_start_urgent() {
-            let (turn, job) = self.urgent.pop_first()?;
-            (self.urgent_started, self.serving) = (self.urgent_started + 1, self.serving.max(turn.serial));
-            job
+            self.urgent_started += 1;
+            self.pop_urgent()?
         } else if self.can_start_report() {
             self.reports_started += 1;
             self.reports.pop_front()?
@@ -149,6 +143,17 @@ impl Writes {
             return None;
         };
         self.entries.get_mut(&job)?.state = State::Started(None);
+        Some(job)
+    }
+
+    fn pop_urgent(&mut self) -> Option<Job> {
+        let later = self.urgent.range((Bound::Excluded(self.last_line), Bound::Unbounded));
+        self.last_line = *later.chain(&self.urgent).next()?.0;
+        let line = self.urgent.get_mut(&self.last_line)?;
+        let (_, job) = line.pop_first()?;
+        if line.is_empty() {
+            self.urgent.remove(&self.last_line);
+        }
         Some(job)
     }
 

@@ -84,3 +84,17 @@ fn a_bind_with_an_unknown_outcome_keeps_its_room_for_as_long_as_that_lasts() {
     world.run(600);
     assert_eq!((world.placed("first"), world.placed("second")), (vec!["a0"], vec![]));
 }
+
+#[test]
+fn a_bind_is_counted_once_whether_its_reply_or_its_watch_event_comes_first() {
+    for late in ["Reply", "pods"] {
+        let mut world = World::with([node("n", 8)]);
+        world.add([pod("p", 1)]);
+        world.run_to(|call| matches!(call, Call::Bind { .. }));
+        world.stalled = vec![late];
+        world.run(1);
+        world.stalled.clear();
+        world.run(1);
+        assert_eq!(world.dispatcher.overview().totals.bound, 1, "{late}");
+    }
+}

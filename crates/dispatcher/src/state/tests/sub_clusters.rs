@@ -33,7 +33,10 @@ fn a_shard_serves_only_the_sub_clusters_that_it_names() {
     world.add_shard_for(&["a"]);
     world.add([in_pool("a", pod("a", 1)), in_pool("b", pod("b", 1)), pod("default", 1)]);
     world.run(2);
-    assert_eq!(binds(&world), ["a"]);
+    assert_eq!((binds(&world), world.message("b")), (vec!["a"], ""));
+    world.run(10);
+    assert_eq!(world.message("b"), "no shard serves its sub-cluster, b");
+    assert_eq!(world.message("default"), "no shard serves the default sub-cluster");
     world.add_shard_for(&["b", ""]);
     world.run(0);
     assert_eq!(binds(&world).len(), 3);
@@ -59,7 +62,8 @@ fn writes_keep_to_the_clients_limits_and_one_backlog_delays_no_other_sub_cluster
     world.add((0..40).map(|index| {
         in_pool(
             "a",
-            pod(&format!("a{index}"), 0).with(json!({ "spec": { "containers": [container("main", "1m", 0)] } })),
+            pod(&format!("a{index}"), 0)
+                .with(json!({ "spec": { "priority": 9, "containers": [container("main", "1m", 0)] } })),
         )
     }));
     world.run(0);
@@ -67,6 +71,20 @@ fn writes_keep_to_the_clients_limits_and_one_backlog_delays_no_other_sub_cluster
     world.add([in_pool("b", pod("b", 1))]);
     world.run(1);
     assert!(binds(&world).len() == 7 && binds(&world).contains(&"b"), "{:?}", binds(&world));
+}
+
+#[test]
+fn gangs_that_starve_in_one_sub_cluster_leave_another_its_holds() {
+    let mut world = pools(json!({}));
+    for (gang, pool) in [("a1", "a"), ("a2", "a"), ("a3", "a"), ("a4", "a"), ("a5", "a"), ("b1", "b")] {
+        let name = format!("node-{gang}");
+        world.add([in_pool(pool, node(&name, 8)), tenant(&name, 0), pod_group(gang, 2)]);
+        let there = json!({ "spec": { "nodeSelector": { HOST: name } } });
+        world.add((0..2).map(|index| in_pool(pool, member(gang, index, 4)).with(there.clone())));
+        world.run(40);
+    }
+    let holds = |gang: &str| world.message(&format!("{gang}-0")).contains("holds room");
+    assert_eq!(["a1", "a4", "a5", "b1"].map(holds), [true, true, false, true]);
 }
 
 #[test]

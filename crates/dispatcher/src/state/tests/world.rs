@@ -54,7 +54,7 @@ struct Shard {
 pub(super) struct World {
     pub rng: fastrand::Rng,
     pub now: Instant,
-    dispatcher: Dispatcher,
+    pub dispatcher: Dispatcher,
     config: Arc<Config>,
     objects: BTreeMap<(String, String), Value>,
     pub placements: BTreeMap<Text, PlacementSpec>,
