@@ -16,8 +16,12 @@ use serde_json::{Value, json};
 const OBJECTS: usize = 8000;
 const MANY: usize = 100_000;
 const CONCURRENCY: usize = 64;
-const WATCHERS: usize = 100;
+const WATCHERS: [usize; 2] = [100, 500];
 const WATCHED_WRITES: usize = 1000;
+
+/// The client shares the machine, and should take as little of it as it can.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 /// One way to reach one collection.
 struct Target {
@@ -72,9 +76,9 @@ impl Target {
     }
 
     /// Events delivered per second, from the first write until every watcher has them all.
-    fn fan_out(&self, round: usize) -> f64 {
+    fn fan_out(&self, count: usize) -> f64 {
         let version = self.api.get(&format!("{}?limit=1", self.collection()))["metadata"]["resourceVersion"].take();
-        let watchers = (0..WATCHERS).map(|_| {
+        let watchers = (0..count).map(|_| {
             let (api, collection) = (self.api.clone(), self.collection());
             let open = async move |version: &str| {
                 let path = format!("{collection}?watch=1&resourceVersion={version}");
@@ -105,9 +109,9 @@ impl Target {
         // The watchers have taken the open connections. New ones for the writers are no part of the fan-out.
         self.gets();
         let start = Instant::now();
-        self.relabel(WATCHED_WRITES, round);
+        self.relabel(WATCHED_WRITES, count);
         RUNTIME.block_on(join_all(watchers)).into_iter().for_each(Result::unwrap);
-        (WATCHERS * WATCHED_WRITES) as f64 / start.elapsed().as_secs_f64()
+        (count * WATCHED_WRITES) as f64 / start.elapsed().as_secs_f64()
     }
 }
 
@@ -149,7 +153,10 @@ fn beside_a_crd(cluster: &Cluster) {
     compare("creates through the aggregator", median(|run| aggregated(run).creates(OBJECTS)), their_creates);
     compare("gets", median(|run| ours(run).gets()), median(|run| theirs(run).gets()));
     compare("objects listed", median(|run| ours(run).lists()), median(|run| theirs(run).lists()));
-    compare("events to 100 watchers", median(|run| ours(run).fan_out(run)), median(|run| theirs(run).fan_out(run)));
+    for count in WATCHERS {
+        let what = format!("events to {count} watchers");
+        compare(&what, median(|run| ours(run).fan_out(count)), median(|run| theirs(run).fan_out(count)));
+    }
 }
 
 fn at_scale(cluster: &Cluster) {

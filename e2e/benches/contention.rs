@@ -13,7 +13,7 @@ const NODES: usize = 5000;
 const RUNNING: usize = 100_000;
 const PREEMPTORS: usize = 64;
 const HOPELESS: usize = 20_000;
-const ORDINARY: usize = 3000;
+const ORDINARY: usize = 5000;
 
 /// In seconds, over all its threads.
 fn cpu(process: &Process) -> f64 {
@@ -96,7 +96,8 @@ fn crowding(cluster: Cluster) {
     cluster.add((0..NODES).map(|index| node(&format!("n{index}"), 0)));
     cluster.add((0..HOPELESS).map(|index| job("huge", index, &(65 + index % 100).to_string(), json!({}))));
     let (mut rates, mut idle) = ([Vec::new(), Vec::new()], 0.0);
-    for run in 0..10 {
+    // The first two runs warm up: in one, every hopeless pod is told why it waits.
+    for run in 0..16 {
         let (scheduler, name) = (["muster", "other"][run % 2], format!("run{run}"));
         // The pods are made first, and timed from when their one node appears.
         let spec = json!({ "schedulerName": scheduler, "nodeSelector": { HOST: name } });
@@ -109,8 +110,13 @@ fn crowding(cluster: Cluster) {
             idle = (cpu(&muster) - before) * 10.0;
         }
         let roomy = node(&name, 0).with(json!({ "status": { "allocatable": { "pods": ORDINARY.to_string() } } }));
-        rates[run % 2].push(ORDINARY as f64 / time_to_bind(&cluster, &name, ORDINARY, || cluster.add([roomy])));
+        let before = cpu(&muster);
+        let rate = ORDINARY as f64 / time_to_bind(&cluster, &name, ORDINARY, || cluster.add([roomy]));
+        println!("{scheduler:<8}{rate:>6.0} pods/s{:>6.2} s of CPU", cpu(&muster) - before);
+        rates[run % 2].extend((run > 1).then_some(rate));
         muster.terminate();
+        // Their messages count the nodes, and rewriting them all is no part of the next run.
+        cluster.delete(&format!("/api/v1/nodes/{name}"));
     }
     let [crowded, alone] = rates.map(|mut rates| {
         rates.sort_by(f64::total_cmp);

@@ -15,13 +15,14 @@ use rustls::crypto::{CryptoProvider, WebPkiSupportedAlgorithms, ring, verify_tls
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer, UnixTime};
 use rustls::server::danger::{ClientCertVerified, ClientCertVerifier};
-use rustls::{DigitallySignedStruct, DistinguishedName, ServerConfig, SignatureScheme};
+use rustls::{CipherSuite, DigitallySignedStruct, DistinguishedName, ServerConfig, SignatureScheme};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::time::timeout;
 use tokio_rustls::TlsAcceptor;
 
 use crate::auth::Peer;
 use crate::handler::Api;
+use crate::render::CHUNK_BYTES;
 use crate::stall::{self, Cancellable};
 
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
@@ -31,7 +32,10 @@ const STREAMS_PER_CONNECTION: u32 = 1000;
 
 #[allow(deprecated, reason = "ring has no post-quantum key exchange, but kube and tonic already build it")]
 pub(crate) fn cryptography() -> Arc<CryptoProvider> {
-    Arc::new(ring::default_provider())
+    let mut provider = ring::default_provider();
+    // As in Go, the faster AES comes first.
+    provider.cipher_suites.sort_by_key(|suite| suite.suite() != CipherSuite::TLS13_AES_128_GCM_SHA256);
+    Arc::new(provider)
 }
 
 pub(crate) fn acceptor(credentials: &Credentials) -> Result<TlsAcceptor, Box<dyn std::error::Error + Send + Sync>> {
@@ -43,6 +47,7 @@ pub(crate) fn acceptor(credentials: &Credentials) -> Result<TlsAcceptor, Box<dyn
         .with_client_cert_verifier(verifier)
         .with_single_cert(chain, PrivateKeyDer::from_pem_slice(credentials.key.as_bytes())?)?;
     config.alpn_protocols = vec![b"h2".into(), b"http/1.1".into()];
+    config.ignore_client_order = true;
     Ok(Arc::new(config).into())
 }
 
@@ -76,7 +81,9 @@ async fn converse(
     drain: Watcher,
 ) -> Result<(), Box<dyn std::error::Error + Send + Sync>> {
     socket.set_nodelay(true)?;
-    let stream = timeout(HANDSHAKE_TIMEOUT, tls.accept(socket)).await??;
+    // A whole chunk goes out in one system call.
+    let handshake = tls.accept_with(socket, |connection| connection.set_buffer_limit(Some(4 * CHUNK_BYTES)));
+    let stream = timeout(HANDSHAKE_TIMEOUT, handshake).await??;
     let peer = Arc::new(Peer::new(stream.get_ref().1.peer_certificates().unwrap_or_default().to_vec()));
     let service = service_fn(move |request| {
         let (api, peer) = (Arc::clone(&api), Arc::clone(&peer));

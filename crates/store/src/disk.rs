@@ -20,8 +20,27 @@ const REVISION_KEY: &str = "revision";
 const ENTRY_PREFIX: &[u8] = b"/";
 /// Clients read a resource version of 0 as "any".
 const FIRST_REVISION: Revision = 1;
-/// Reads are served from memory, so sled's cache only has to help writes.
-const CACHE_BYTES: u64 = 4 << 20;
+/// Every value is in memory anyway, and sled shares it for as long as it keeps the page. A page that it dropped and
+/// read again would be a second copy.
+const CACHE_BYTES: u64 = 1 << 40;
+
+/// A value as sled holds it.
+#[derive(Debug, PartialEq, Eq)]
+pub struct Record(sled::IVec);
+
+impl Record {
+    pub(crate) fn new(revision: Revision, value: &[u8]) -> Self {
+        Self([&revision.to_be_bytes(), value].concat().into())
+    }
+}
+
+impl std::ops::Deref for Record {
+    type Target = [u8];
+
+    fn deref(&self) -> &[u8] {
+        &self.0[size_of::<Revision>()..]
+    }
+}
 
 pub(crate) struct Disk {
     db: sled::Db,
@@ -63,14 +82,13 @@ impl Disk {
 
     fn load(&self) -> sled::Result<(Revision, Vec<Entry>)> {
         let revision = match self.db.get(REVISION_KEY)? {
-            Some(bytes) => split_revision(&bytes)?.0,
+            Some(bytes) => read_revision(&bytes)?,
             None => FIRST_REVISION,
         };
         let entries = self.db.scan_prefix(ENTRY_PREFIX).map(|pair| {
             let (key, value) = pair?;
             let key = str::from_utf8(&key[ENTRY_PREFIX.len()..]).map_err(io::Error::other)?;
-            let (revision, value) = split_revision(&value)?;
-            Ok(Entry { key: key.into(), revision, value: value.into() })
+            Ok(Entry { key: key.into(), revision: read_revision(&value)?, value: Record(value) })
         });
         Ok((revision, entries.collect::<sled::Result<_>>()?))
     }
@@ -81,7 +99,7 @@ impl Disk {
         for event in events {
             let (key, revision) = ([ENTRY_PREFIX, event.key.as_bytes()].concat(), event.revision.to_be_bytes());
             match &event.after {
-                Some(entry) => batch.insert(key, [&revision[..], &entry.value].concat()),
+                Some(entry) => batch.insert(key, &entry.value.0),
                 None => batch.remove(key),
             }
             batch.insert(REVISION_KEY, &revision);
@@ -126,7 +144,6 @@ fn lock(folder: &Path) -> io::Result<File> {
     Ok(file)
 }
 
-fn split_revision(bytes: &[u8]) -> io::Result<(Revision, &[u8])> {
-    let (revision, rest) = bytes.split_first_chunk().ok_or_else(|| io::Error::other("a record is cut short"))?;
-    Ok((Revision::from_be_bytes(*revision), rest))
+fn read_revision(record: &[u8]) -> io::Result<Revision> {
+    record.first_chunk().copied().map(Revision::from_be_bytes).ok_or_else(|| io::Error::other("a record is cut short"))
 }

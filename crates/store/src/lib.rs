@@ -20,6 +20,7 @@ use std::sync::Arc;
 
 use parking_lot::RwLock;
 
+pub use crate::disk::Record;
 use crate::state::State;
 pub use crate::watch::Watcher;
 use crate::writer::Writer;
@@ -35,7 +36,14 @@ pub struct Entry {
     /// The write that made this version.
     pub revision: Revision,
     /// The value, which the store does not interpret.
-    pub value: Box<[u8]>,
+    pub value: Record,
+}
+
+impl Entry {
+    /// A version that need not be in any store.
+    pub fn new(key: Arc<str>, revision: Revision, value: &[u8]) -> Self {
+        Self { key, revision, value: Record::new(revision, value) }
+    }
 }
 
 /// What one write did. At least one of `before` and `after` is set.
@@ -112,7 +120,7 @@ pub enum WriteError {
 #[derive(Clone, Copy, Debug)]
 pub struct Limits {
     /// The size of the history that watches resume from and later pages are read from. The last two seconds of
-    /// writes may take four times as much, and the latest commit is kept whatever its size.
+    /// writes may take twice as much, and the latest commit is kept whatever its size.
     pub history_bytes: usize,
 }
 
@@ -160,7 +168,7 @@ impl Store {
         expected: Option<Revision>,
         value: Option<Vec<u8>>,
     ) -> Result<Event, WriteError> {
-        self.writer.submit(key.into(), expected, value.map(Vec::into_boxed_slice)).await
+        self.writer.submit(key.into(), expected, value).await
     }
 
     /// Why every write fails until the store is reopened, if the disk has failed.

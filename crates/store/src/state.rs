@@ -18,7 +18,7 @@ pub(crate) struct State {
     revision: Revision,
     entries: BTreeMap<Arc<str>, Arc<Entry>>,
     /// The latest events, one per revision, ending at `revision`.
-    history: VecDeque<Event>,
+    history: VecDeque<Arc<Event>>,
     history_bytes: usize,
     /// The time and first revision of each commit within `BURST_TIME` of the latest.
     recent_commits: VecDeque<(Instant, Revision)>,
@@ -48,7 +48,7 @@ impl State {
             };
             self.revision = event.revision;
             self.history_bytes += weight(&event);
-            self.history.push_back(event);
+            self.history.push_back(Arc::new(event));
         }
         self.recent_commits.push_back((now, first));
         while self.recent_commits.front().is_some_and(|(time, _)| now - *time > BURST_TIME) {
@@ -71,7 +71,7 @@ impl State {
     }
 
     /// The events after revision `after`, oldest first.
-    pub(crate) fn since(&self, after: Revision) -> Result<impl Iterator<Item = &Event>, ReadError> {
+    pub(crate) fn since(&self, after: Revision) -> Result<impl Iterator<Item = &Arc<Event>>, ReadError> {
         let oldest = self.revision - self.history.len() as Revision;
         if after < oldest {
             return Err(ReadError::Compacted { requested: after, oldest });

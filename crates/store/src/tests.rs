@@ -83,7 +83,7 @@ async fn a_waiting_watcher_wakes_only_for_its_prefix() {
 
 /// Commits `count` deletions of a little over 10 kB each, and returns how many events the history then holds.
 fn commit_large(state: &mut State, count: Revision, now: Instant) -> usize {
-    let before = Arc::new(Entry { key: "k".into(), revision: 0, value: vec![0; 10_000].into() });
+    let before = Arc::new(Entry::new("k".into(), 0, &[0; 10_000]));
     let event = |revision| Event { revision, key: "k".into(), before: Some(Arc::clone(&before)), after: None };
     state.apply((1..=count).map(|index| event(state.revision() + index)).collect(), now);
     (0..).find_map(|after| Some(state.since(after).ok()?.count())).unwrap()
@@ -149,7 +149,7 @@ proptest! {
             prop_assert_eq!(list_in_pages(&store, "a/", revision, limit), snapshot);
         }
         if !events.is_empty() {
-            prop_assert_eq!(runtime.block_on(store.watch("", start).next()).unwrap(), events);
+            prop_assert_eq!(runtime.block_on(store.watch("", start).next()).unwrap(), Vec::from_iter(events.into_iter().map(Arc::new)));
         }
         let last = store.revision();
         drop(store);

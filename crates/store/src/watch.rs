@@ -36,7 +36,7 @@ impl Watcher {
     }
 
     /// Waits for one or more events, and fails once the watcher has fallen behind the history. Cancel-safe.
-    pub async fn next(&mut self) -> Result<Vec<Event>, ReadError> {
+    pub async fn next(&mut self) -> Result<Vec<Arc<Event>>, ReadError> {
         loop {
             self.commits.mark_unchanged();
             let events = self.scan()?;
@@ -50,13 +50,13 @@ impl Watcher {
         }
     }
 
-    fn scan(&mut self) -> Result<Vec<Event>, ReadError> {
+    fn scan(&mut self) -> Result<Vec<Arc<Event>>, ReadError> {
         let state = self.state.read();
         let mut events = Vec::new();
         for event in state.since(self.position)?.take(SCAN) {
             self.position = event.revision;
             if event.key.starts_with(&*self.prefix) {
-                events.push(event.clone());
+                events.push(Arc::clone(event));
             }
         }
         self.caught_up = self.position == state.revision();

@@ -17,7 +17,7 @@ const LARGEST_BATCH: usize = 256;
 struct Request {
     key: Arc<str>,
     expected: Option<Revision>,
-    value: Option<Box<[u8]>>,
+    value: Option<Vec<u8>>,
     reply: Reply,
 }
 
@@ -55,7 +55,7 @@ impl Writer {
         &self,
         key: Arc<str>,
         expected: Option<Revision>,
-        value: Option<Box<[u8]>>,
+        value: Option<Vec<u8>>,
     ) -> Result<Event, WriteError> {
         let stopped = || WriteError::Disk("its writer has stopped".into());
         let (reply, outcome) = oneshot::channel();
@@ -106,7 +106,7 @@ fn decide(state: &State, requests: impl Iterator<Item = Request>) -> Vec<(Reply,
             }
             revision += 1;
             let key = before.as_ref().map_or(key, |entry| Arc::clone(&entry.key));
-            let after = value.map(|value| Arc::new(Entry { key: Arc::clone(&key), revision, value }));
+            let after = value.map(|value| Arc::new(Entry::new(Arc::clone(&key), revision, &value)));
             written.insert(Arc::clone(&key), after.clone());
             (reply, Some(Event { revision, key, before, after }))
         })

@@ -2,7 +2,6 @@
 
 mod table;
 
-use std::io::Write;
 use std::sync::Arc;
 
 use http::StatusCode;
@@ -196,7 +195,7 @@ impl Renderer {
         append(out, ["{\"kind\":\"", self.kind, "\",\"apiVersion\":\"", &self.api_version, "\",\"metadata\":{"]);
         // Only a create that was a dry run has no revision.
         if revision != 0 {
-            let _ = write!(out, "\"resourceVersion\":\"{revision}\",");
+            append(out, ["\"resourceVersion\":\"", itoa::Buffer::new().format(revision), "\","]);
         }
         let rest = stored::after_opening(&entry.value);
         if form == Form::Whole && self.view.is_none() {

@@ -74,7 +74,7 @@ struct Stream {
     renderer: Renderer,
     initial: std::vec::IntoIter<Arc<Entry>>,
     announce_initial_end: bool,
-    pending: std::vec::IntoIter<Event>,
+    pending: std::vec::IntoIter<Arc<Event>>,
     next_bookmark: Option<Instant>,
     deadline: Instant,
     shutdown: CancellationToken,
@@ -111,7 +111,7 @@ impl Stream {
             () = sleep_until(self.next_bookmark.unwrap_or(self.deadline)) => {}
             events = self.watcher.next() => {
                 self.pending = events.map_err(ApiError::from)?.into_iter();
-                chunk.reserve(CHUNK_BYTES.min(self.pending.len() << 10));
+
                 return Ok(());
             }
         }
@@ -123,6 +123,8 @@ impl Stream {
     }
 
     fn drain(&mut self, chunk: &mut Vec<u8>) -> Result<()> {
+        chunk.reserve(((self.initial.len() + self.pending.len()) << 11).min(CHUNK_BYTES + 4096));
+        let selects_all = self.filter.is_trivial();
         while chunk.len() < CHUNK_BYTES {
             if let Some(entry) = self.initial.next() {
                 if self.filter.selects(&entry) {
@@ -130,12 +132,12 @@ impl Stream {
                 }
             } else if std::mem::take(&mut self.announce_initial_end) {
                 self.renderer.bookmark(chunk, self.watcher.position(), true);
-            } else if let Some(Event { revision, before, after, .. }) = self.pending.next() {
+            } else if let Some(&Event { revision, ref before, ref after, .. }) = self.pending.next().as_deref() {
                 // To this watcher, an object that enters its selection is new and one that leaves it is gone.
-                match [before, after].map(|entry| entry.filter(|entry| self.filter.selects(entry))) {
-                    [None, Some(entry)] => self.renderer.event(chunk, "ADDED", &entry, revision)?,
-                    [Some(_), Some(entry)] => self.renderer.event(chunk, "MODIFIED", &entry, revision)?,
-                    [Some(entry), None] => self.renderer.event(chunk, "DELETED", &entry, revision)?,
+                match [before, after].map(|entry| entry.as_ref().filter(|it| selects_all || self.filter.selects(it))) {
+                    [None, Some(entry)] => self.renderer.event(chunk, "ADDED", entry, revision)?,
+                    [Some(_), Some(entry)] => self.renderer.event(chunk, "MODIFIED", entry, revision)?,
+                    [Some(entry), None] => self.renderer.event(chunk, "DELETED", entry, revision)?,
                     [None, None] => {}
                 }
             } else {

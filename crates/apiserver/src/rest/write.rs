@@ -177,8 +177,7 @@ impl Call<'_> {
             return Err(ApiError::too_large(format!("an object may have {MOST_BYTES} bytes")));
         }
         let expected = current.map(|current| current.entry.revision);
-        let unstored =
-            |value: Vec<u8>, revision| Some(Arc::new(Entry { key: key.into(), revision, value: value.into() }));
+        let unstored = |value: Vec<u8>, revision| Some(Arc::new(Entry::new(key.into(), revision, &value)));
         if dry_run || (!finished && current.is_some_and(|current| *current.entry.value == *value)) {
             let taken = current.is_none() && self.api.store.get(key).is_some();
             return Ok(unstored(value, expected.unwrap_or_default()).filter(|_| !taken));
