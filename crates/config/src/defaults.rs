@@ -28,7 +28,8 @@ fn defaults(kind: Kind) -> Value {
             "retryPeriod": "2s", "resourceLock": "leases",
             "resourceNamespace": kind.pick("muster-system", "godel-system"), "resourceName": name,
         },
-        "clientConnection": { "kubeconfig": "", "qps": 10_000, "burst": 10_000 },
+        "clientConnection": { "kubeconfig": "", "qps": 10_000, "burst": 10_000, "contentType": "", "acceptContentTypes": "" },
+        "enableProfiling": false, "enableContentionProfiling": false,
         "healthzBindAddress": probes, "metricsBindAddress": probes,
         "Tracer": { "Tracer": "noop", "ClusterName": "default", "IDCName": kind.pick("", "lq") },
         "defaultProfile": {
@@ -47,13 +48,19 @@ fn defaults(kind: Kind) -> Value {
 
 /// Fills in a file that is a mapping. Whatever has the wrong type is left for the parser to name.
 pub(crate) fn fill(kind: Kind, mut given: Value) -> Value {
-    drop_unset(&mut given);
     let mut file = defaults(kind);
+    drop_unset(&mut given, &file);
+    // Two schedulers with different names do not stand by for each other.
+    if let Some(name) = given.get("schedulerName").filter(|name| kind == Kind::Muster && name.is_string()) {
+        file["leaderElection"]["resourceName"] = name.clone();
+    }
     given.get_mut("defaultProfile").into_iter().for_each(imply_strict_backoff);
     merge(&mut file, given);
-    let base = file["defaultProfile"].clone();
+    let mut base = file["defaultProfile"].clone();
+    base.as_object_mut().map(|fields| fields.remove("subClusterName"));
     for profile in file["subClusterProfiles"].as_array_mut().into_iter().flatten() {
         let mut inherited = base.clone();
+        drop_unset(profile, &base);
         imply_strict_backoff(profile);
         let sets = ["baseKubeletPlugins", "baseNMPlugins"];
         if let Some(fields) = inherited.as_object_mut().filter(|_| sets.iter().any(|set| profile.get(set).is_some())) {
@@ -77,20 +84,23 @@ fn imply_strict_backoff(profile: &mut Value) {
     }
 }
 
-/// Go cannot tell these from fields that are left out.
-fn drop_unset(value: &mut Value) {
+/// Go cannot tell these from fields that are left out. A field that `known` lacks stays, for the parser to name.
+fn drop_unset(value: &mut Value, known: &Value) {
     if let Some(fields) = value.as_object_mut() {
         fields.retain(|name, value| match name.as_str() {
-            "schedulerRenewIntervalSeconds" | "maxWaitingDeletionDuration" | "qps" | "burst" if *value == 0 => false,
+            _ if known.as_object().is_some_and(|known| !known.is_empty() && !known.contains_key(name)) => true,
+            "schedulerRenewIntervalSeconds" | "maxWaitingDeletionDuration" | "qps" | "burst" if *value == 0.0 => false,
             "reservationTimeOutSeconds" if value.as_i64().is_some_and(|seconds| seconds <= 0) => false,
             "healthzBindAddress" | "metricsBindAddress" | "schedulerName" | "godelSchedulerName" if *value == "" => {
                 false
             }
             _ => !value.is_null(),
         });
-        fields.values_mut().for_each(drop_unset);
+        for (name, value) in fields.iter_mut().filter(|(name, _)| *name != "subClusterProfiles") {
+            drop_unset(value, &known[name]);
+        }
     }
-    value.as_array_mut().into_iter().flatten().for_each(drop_unset);
+    value.as_array_mut().into_iter().flatten().for_each(|item| drop_unset(item, &Value::Null));
 }
 
 fn merge(base: &mut Value, given: Value) {

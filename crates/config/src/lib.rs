@@ -13,6 +13,7 @@ use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+use muster_api::validation::Format;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
@@ -71,10 +72,19 @@ fn require(holds: bool, path: &str, message: &str) -> Result<(), Problem> {
     if holds { Ok(()) } else { Err(Problem { path: path.into(), message: message.into() }) }
 }
 
+fn require_format(value: &str, path: &str, format: Format) -> Result<(), Problem> {
+    require(format.accepts(value), path, format.rule())
+}
+
 fn parse<T: DeserializeOwned>(value: Value) -> Result<T, Problem> {
+    let plain_words = [
+        ("expected u16", "expected a whole number from 0 to 65535"),
+        ("expected u32", "expected a whole number, 0 or more"),
+        ("invalid socket address syntax", "must be IP:port, :port or an IP"),
+    ];
     serde_path_to_error::deserialize(value).map_err(|error| Problem {
         path: error.path().to_string().trim_start_matches('.').into(),
-        message: error.into_inner().to_string(),
+        message: plain_words.iter().fold(error.inner().to_string(), |text, (term, words)| text.replace(term, words)),
     })
 }
 
@@ -127,6 +137,11 @@ impl Config {
         }
         let connection = &file.client_connection;
         let idle = [
+            ("subClusterProfiles without subClusterKey", file.sub_cluster_key.is_empty() && policies.len() > 2),
+            (
+                "a victim checker after PriorityValueChecker in one collection",
+                policies.iter().any(Policy::has_unasked_checker),
+            ),
             ("enableProfiling", file.enable_profiling),
             ("enableContentionProfiling", file.enable_contention_profiling),
             ("clientConnection.contentType", !matches!(&*connection.content_type, "" | "application/json")),
@@ -187,15 +202,24 @@ impl Profile {
 }
 
 fn check(file: &File) -> Result<(), Problem> {
+    require_format(&file.scheduler_name, "schedulerName", Format::DnsSubdomain)?;
+    require(file.scheduler_name.len() <= 63, "schedulerName", "must have at most 63 characters")?;
     let election = &file.leader_election;
     if election.leader_elect {
         let [lease, renew, retry] =
             [election.lease_duration, election.renew_deadline, election.retry_period].map(|it| it.0);
-        require(!retry.is_zero(), "leaderElection.retryPeriod", "must be more than 0s")?;
-        require(renew > retry, "leaderElection.renewDeadline", "must be more than retryPeriod")?;
+        require(retry.as_millis() >= 10, "leaderElection.retryPeriod", "must be at least 10ms")?;
+        require(renew > retry.mul_f64(1.2), "leaderElection.renewDeadline", "must be more than 1.2 times retryPeriod")?;
         require(lease >= renew, "leaderElection.leaseDuration", "must be at least renewDeadline")?;
-        require(!election.resource_name.is_empty(), "leaderElection.resourceName", "must not be empty")?;
-        require(!election.resource_namespace.is_empty(), "leaderElection.resourceNamespace", "must not be empty")?;
+        require_format(&election.resource_name, "leaderElection.resourceName", Format::DnsSubdomain)?;
+        require_format(&election.resource_namespace, "leaderElection.resourceNamespace", Format::DnsLabel)?;
+    }
+    if !file.sub_cluster_key.is_empty() {
+        require_format(&file.sub_cluster_key, "subClusterKey", Format::QualifiedName)?;
+    }
+    if let Some((health, metrics)) = file.healthz_bind_address.zip(file.metrics_bind_address) {
+        let overlap = health.port() == metrics.port() && health.ip().is_unspecified() != metrics.ip().is_unspecified();
+        require(!overlap, "metricsBindAddress", "must be the same as healthzBindAddress, or have another port")?;
     }
     let qps = file.client_connection.qps;
     require(!(0.0..0.01).contains(&qps), "clientConnection.qps", "must be at least 0.01, or negative for no limit")?;

@@ -11,7 +11,9 @@ use crate::victims::{Checker, Collection};
 use crate::{Kind, Problem, Profile, parse, require};
 
 /// Filters that stand for hard rules, which always apply.
-const ALWAYS_ON: [&str; 13] = [
+const ALWAYS_ON: [&str; 15] = [
+    "InterPodAffinity",
+    "PodTopologySpread",
     "PodLauncher",
     "Coscheduling",
     "NodeUnschedulable",
@@ -182,7 +184,7 @@ impl Policy {
             ("baseKubeletPlugins", &profile.base_kubelet_plugins)
         };
         let mut policy = Self::built_in(kind, node_manager);
-        policy.add(set, unknown).map_err(|problem| problem.under(field))?;
+        policy.add(kind, set, unknown).map_err(|problem| problem.under(field))?;
         require(
             distinct(profile.plugin_config.iter().map(|it| &it.name)),
             "pluginConfig",
@@ -197,15 +199,14 @@ impl Policy {
                 args.as_object_mut()
                     .into_iter()
                     .for_each(|args| args.retain(|name, _| name != "apiVersion" && name != "kind"));
-                if !args.is_null() {
-                    policy.take_args(&config.name, args, unknown).map_err(|problem| problem.under(&path))?;
-                }
+                let args = if args.is_null() { serde_json::json!({}) } else { args };
+                policy.take_args(&config.name, args, unknown).map_err(|problem| problem.under(&path))?;
             }
         }
         Ok(policy)
     }
 
-    fn add(&mut self, set: &PluginSet, unknown: &mut BTreeSet<String>) -> Result<(), Problem> {
+    fn add(&mut self, kind: Kind, set: &PluginSet, unknown: &mut BTreeSet<String>) -> Result<(), Problem> {
         for (field, list) in [("filter.plugins", &set.filter), ("score.plugins", &set.score)] {
             require(distinct(list.plugins.iter().map(|it| &it.name)), field, "must name each plugin once")?;
         }
@@ -213,7 +214,9 @@ impl Policy {
         self.filters_by_label = filters.clone().any(|name| name == "NodeLabel");
         unknown.extend(filters.filter(|name| *name != "NodeLabel" && !is_always_on(name)).cloned());
         self.scorers.extend(known(&set.score.plugins, unknown));
-        self.sorters.extend(known::<Sorter>(&set.sorting.plugins, unknown).into_iter().map(|(sorter, _)| sorter));
+        // After the built-ins, which are all that there are, a sorter would never decide anything.
+        let place = kind.pick(0, self.sorters.len());
+        self.sorters.splice(place..place, known(&set.sorting.plugins, unknown).into_iter().map(|(sorter, _)| sorter));
         if let Some(searching) = &set.victim_searching {
             let read = |it: &PluginCollection| Collection {
                 checkers: known(&it.plugins, unknown).into_iter().map(|(checker, _)| checker).collect(),
@@ -233,8 +236,21 @@ impl Policy {
         unknown: &mut BTreeSet<String>,
     ) -> Result<(), Problem> {
         match (plugin, named(plugin)) {
-            ("NodeResourcesFit", _) => self.fit = parse(args)?,
-            ("NodeLabel", _) => self.labels = parse(args)?,
+            ("NodeResourcesFit", _) => {
+                self.fit = parse(args)?;
+                let FitArgs { ignored_resources: names, ignored_resource_groups: groups } = &self.fit;
+                require(names.iter().all(|it| it.contains('/')), "ignoredResources", "must be like example.com/nic")?;
+                require(
+                    !groups.iter().any(|it| it.contains('/')),
+                    "ignoredResourceGroups",
+                    "must be like example.com",
+                )?;
+            }
+            ("NodeLabel", _) => {
+                self.labels = parse(args)?;
+                let labels = self.labels.present_labels.iter().chain(&self.labels.absent_labels);
+                require(distinct(labels), "absentLabels", "must not repeat a label of its own or of presentLabels")?;
+            }
             ("NewlyStartedProtectionChecker" | "StartRecently", _) => {
                 self.protection_seconds = parse::<ProtectionArgs>(args)?.preempt_min_interval_seconds
             }

@@ -26,6 +26,11 @@ fn each_flavour_has_its_own_defaults() {
 }
 
 #[test]
+fn a_scheduler_of_another_name_has_a_lease_of_its_own() {
+    assert_eq!(load(MUSTER, "schedulerName: batch").leader_election.resource_name, "batch");
+}
+
+#[test]
 fn a_profile_inherits_what_it_leaves_out_but_one_plugin_set_resets_both() {
     let config = load(
         GODEL,
@@ -47,6 +52,18 @@ fn a_mistake_is_named_with_its_path_and_what_is_allowed() {
         ("leaderElection: {leaseDuration: soon}", "leaderElection.leaseDuration: \"soon\" is not a duration"),
         ("leaderElection: {leaseDuration: 1s}", "leaderElection.leaseDuration: must be at least renewDeadline"),
         ("defaultProfile: 3", "defaultProfile: invalid type"),
+        ("defaultProfile: {blokQueue: }", "defaultProfile.blokQueue: unknown field"),
+        ("subClusterProfiles: [{subClusterName: a, qps: 0}]", "subClusterProfiles[0].qps: unknown field"),
+        ("schedulerName: Not Valid", "schedulerName: must be a lowercase"),
+        ("subClusterKey: not a label", "subClusterKey: must be"),
+        ("leaderElection: {resourceNamespace: Bad_NS}", "leaderElection.resourceNamespace: must be a lowercase"),
+        ("leaderElection: {retryPeriod: 9s}", "leaderElection.renewDeadline: must be more than 1.2 times"),
+        ("healthzBindAddress: localhost:80", "healthzBindAddress: must be IP:port, :port or an IP"),
+        ("healthzBindAddress: 127.0.0.1\nmetricsBindAddress: 0.0.0.0", "metricsBindAddress: must be the same"),
+        (
+            "defaultProfile: {pluginConfig: [{name: NodeLabel, args: {presentLabels: [a], absentLabels: [a]}}]}",
+            "defaultProfile.pluginConfig[0].args.absentLabels: must not repeat",
+        ),
         ("subClusterProfiles: [{blockQueue: true}]", "subClusterProfiles[0].subClusterName: is required"),
         (
             "subClusterProfiles: [{subClusterName: a, unitInitialBackoffSeconds: 20}]",
@@ -94,6 +111,7 @@ fn victim_collections_pass_and_fail_as_their_flags_say() {
     let priority = |flag: &str| format!("{{plugins: [{{name: PriorityValueChecker}}], {flag}: true}}");
     assert_eq!(verdict("{}", false), Verdict::Spared);
     assert_eq!(verdict(&priority("rejectNotSure"), false), Verdict::Victim);
+    assert_eq!(verdict("{plugins: [{name: PriorityValueChecker}]}, {rejectNotSure: true}", false), Verdict::Spared);
     assert_eq!(verdict(&priority("rejectNotSure"), true), Verdict::Spared);
     assert_eq!(verdict(&priority("enableQuickPass"), true), Verdict::LastResort);
     assert_eq!(verdict(&priority("forceQuickPass"), true), Verdict::Victim);

@@ -77,6 +77,11 @@ impl Policy {
         if passed { Verdict::Victim } else { Verdict::Spared }
     }
 
+    /// The first verdict of a collection stands, and PriorityValueChecker always has one.
+    pub(crate) fn has_unasked_checker(&self) -> bool {
+        self.collections.iter().any(|it| it.checkers.iter().rev().skip(1).any(|it| *it == Checker::PriorityValue))
+    }
+
     /// Whether a spent budget saves a pod for certain, and not only while others will do.
     pub fn keeps_budgets(&self) -> bool {
         self.judge(Objections { over_budget: true, ..Objections::default() }) == Verdict::Spared

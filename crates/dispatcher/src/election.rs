@@ -51,12 +51,13 @@ impl Election {
         loop {
             let renew = async {
                 sleep(self.rules.retry_period.0).await;
-                (Instant::now(), self.claim(&mut None).await)
+                // One request that hangs must leave time for another.
+                (Instant::now(), timeout(self.rules.renew_deadline.0 / 2, self.claim(&mut None)).await)
             };
             match timeout_at(renewed + self.rules.renew_deadline.0, renew).await {
-                Ok((asked, Ok(true))) => renewed = asked,
-                Ok((_, Err(error))) => tracing::debug!(%error, "cannot renew the Lease"),
-                Ok((_, Ok(false))) | Err(_) => return,
+                Ok((asked, Ok(Ok(true)))) => renewed = asked,
+                Ok((_, Ok(Ok(false)))) | Err(_) => return,
+                Ok((_, failure)) => tracing::warn!(?failure, "cannot renew the Lease; retrying"),
             }
         }
     }
@@ -71,7 +72,7 @@ impl Election {
             }
             Ok::<_, Error>(())
         };
-        if !matches!(timeout(self.rules.retry_period.0, release).await, Ok(Ok(()))) {
+        if !matches!(timeout(Duration::from_secs(2), release).await, Ok(Ok(()))) {
             tracing::warn!("cannot give up the Lease; it will run out");
         }
     }

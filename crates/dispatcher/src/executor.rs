@@ -71,6 +71,8 @@ pub(crate) async fn run(
         if now >= next_overview {
             overview.send_replace(executor.state.overview());
             next_overview = now + BETWEEN_OVERVIEWS;
+            // The Lease is renewed on this task, however full the inbox is.
+            tokio::task::yield_now().await;
         }
     }
 }

@@ -66,7 +66,7 @@ pub async fn run(config: Config) -> Result<(), Error> {
         tokio::select! {
             outcome = link::serve(TcpListener::from_std(listener.try_clone()?)?, &credentials, inputs.clone()) => Ok(outcome?),
             () = executor::run(client.clone(), Arc::clone(&settings), inputs, inbox, overview.clone()) => Ok(()),
-            () = roll::keep(client.clone(), overview.subscribe(), period) => Ok(()),
+            () = roll::keep(client.clone(), &settings.scheduler_name, overview.subscribe(), period) => Ok(()),
         }
     };
     let Some(election) = election else { return term().await };

@@ -11,7 +11,7 @@ use muster_e2e::{Cluster, Lenient, Process, free_port, muster, until};
 use opentelemetry_proto::tonic::collector::trace::v1::ExportTraceServiceRequest;
 use opentelemetry_proto::tonic::trace::v1::Span;
 use prost::Message;
-use serde_json::json;
+use serde_json::{Value, json};
 
 /// Starts a dispatcher and shards of these names, and waits until all have joined.
 fn start_scheduler(
@@ -219,4 +219,37 @@ fn one_dispatcher_leads_and_shows_its_shards_and_another_takes_over() {
     cluster.binds("late", 1);
     assert!(holder().text().starts_with("second_"));
     until("only the new shard shows", || row().first().is_some_and(|name| name == "second"));
+}
+
+#[test]
+fn a_leader_that_loses_its_lease_stops_until_it_wins_again_and_gives_it_up_on_exit() {
+    let cluster = Cluster::bare();
+    let up = |election: Value| {
+        let config =
+            json!({ "apiVersion": "muster.sh/v1alpha1", "kind": "MusterConfiguration", "leaderElection": election });
+        std::fs::write(cluster.path("config.json"), config.to_string()).unwrap();
+        cluster.run("up", &["up", "--kubeconfig=kubeconfig", "--data-dir=up", "--config=config.json"])
+    };
+    let lease = "/apis/coordination.k8s.io/v1/namespaces/muster-system/leases/chosen";
+    let hand_to = |holder: Value| {
+        cluster.patch(lease, &json!({ "spec": { "holderIdentity": holder, "leaseDurationSeconds": 3600 } }))
+    };
+    let mut muster = up(json!({ "resourceName": "chosen", "retryPeriod": "100ms" }));
+    cluster.add([node("n", 8), pod("first", 1)]);
+    cluster.binds("first", 1);
+
+    hand_to(json!("another"));
+    until("it stands by", || muster.log().contains("another dispatcher leads"));
+    cluster.add([pod("second", 1)]);
+    std::thread::sleep(Duration::from_secs(1));
+    assert!(cluster.placed("second").is_empty());
+    hand_to(Value::Null);
+    cluster.binds("second", 1);
+    muster.terminate();
+    assert!(cluster.get(lease)["spec"]["holderIdentity"].is_null());
+
+    hand_to(json!("another"));
+    let _unelected = up(json!({ "resourceName": "chosen", "leaderElect": false }));
+    cluster.add([pod("third", 1)]);
+    cluster.binds("third", 1);
 }

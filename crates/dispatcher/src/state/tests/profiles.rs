@@ -107,6 +107,9 @@ fn a_filter_applies_if_the_profile_or_the_pod_names_it() {
     assert_eq!(goes(plugins("filter", "NodeLabel"), json!({})), "whole");
     assert_eq!(goes(json!({}), annotated("hard-constraints", "NodePorts, NodeLabel")), "whole");
     assert_eq!(goes(json!({}), annotated("hard-constraints", "LoadAware")), "");
+    assert_eq!(goes(json!({}), annotated("hard-constraints", "InterPodAffinity")), "used");
+    let shunning = profile(plugins("filter", "NodeLabel"), &[("NodeLabel", json!({ "absentLabels": [HOST] }))]);
+    assert_eq!(choice(shunning, json!({ "metadata": { "labels": null } }), json!({})), "whole");
 }
 
 #[test]
@@ -124,6 +127,8 @@ fn a_resource_is_ignored_only_while_no_node_has_it() {
     let asks = json!({ "spec": { "overhead": { "x.io/licence": "2" } } });
     assert_eq!(choice(json!({}), json!({}), asks.clone()), "");
     assert_eq!(choice(config.clone(), json!({}), asks.clone()), "used");
+    let by_name = profile(json!({}), &[("NodeResourcesFit", json!({ "ignoredResources": ["x.io/licence"] }))]);
+    assert_eq!(choice(by_name, json!({}), asks.clone()), "used");
     assert_eq!(choice(config, json!({ "status": { "allocatable": { "x.io/licence": "1" } } }), asks), "");
 }
 
@@ -202,6 +207,14 @@ fn only_the_random_policy_may_pass_over_the_least_important_victims() {
 }
 
 #[test]
+fn a_sorter_that_is_named_decides_before_the_built_in_ones() {
+    let halves = ["x", "y"].map(|name| pod(name, 4).with(on("a0")).with(ranked(1)));
+    let objects = [rack("a", 2), halves.into(), vec![tenant("a1", 2), pod("new", 8).with(ranked(100))]].concat();
+    assert_eq!(evicted(&World::with(objects.clone())), ["x", "y"]);
+    assert_eq!(evicted(&World::under(profile(plugins("sorting", "LeastVictims"), &[]), objects)), ["old-a1"]);
+}
+
+#[test]
 fn a_hold_waits_for_its_victims_as_long_as_the_profile_says() {
     let config = json!({ "defaultProfile": { "maxWaitingDeletionDuration": 10 } });
     let mut world = World::under(config, [rack("a", 2), vec![tenant("a0", 1), tenant("a1", 2)]].concat());
@@ -215,8 +228,9 @@ fn a_hold_waits_for_its_victims_as_long_as_the_profile_says() {
 
 #[test]
 fn a_deleted_pods_room_is_kept_for_its_successor_until_the_time_is_up() {
-    for (delay, taker) in [(19, "heir"), (21, "rival")] {
+    for (ttl, delay, taker) in [("60", 19, "heir"), ("60", 21, "rival"), ("5", 6, "rival")] {
         let keeper = tenant("n", 0).with(annotated("reservation", "true")).with(labelled("name", "db"));
+        let keeper = keeper.with(annotated("reservation-ttl", ttl));
         let mut world =
             World::under(json!({ "reservationTimeOutSeconds": 20 }), [node("n", 8), keeper, pod("rival", 8)]);
         world.delete("Pod", "old-n");

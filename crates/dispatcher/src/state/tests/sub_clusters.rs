@@ -115,11 +115,13 @@ fn a_unit_that_has_been_refused_sinks_by_the_attempt_impact() {
 
 #[test]
 fn a_backoff_that_is_set_is_waited_out() {
-    let config = json!({ "defaultProfile": { "unitInitialBackoffSeconds": 8 } });
-    let mut world = World::under(config, [node("n", 8), tenant("n", 0), pod("p", 8)]);
-    world.delete("Pod", "old-n");
-    world.run(5);
-    assert!(binds(&world).is_empty());
-    world.run(2);
-    assert_eq!(binds(&world), ["p"]);
+    for (more, waits) in [(json!({}), true), (json!({ "backOffWhenIdle": false }), false)] {
+        let profile = json!({ "unitInitialBackoffSeconds": 20, "unitMaxBackoffSeconds": 20 }).with(more);
+        let mut world = World::under(json!({ "defaultProfile": profile }), [node("n", 8), tenant("n", 0), pod("p", 8)]);
+        world.delete("Pod", "old-n");
+        world.run(17);
+        assert_eq!(binds(&world).is_empty(), waits);
+        world.run(2);
+        assert_eq!(binds(&world), ["p"]);
+    }
 }
