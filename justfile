@@ -29,6 +29,11 @@ bench-contention *part: install-control-plane
     cargo build --release --workspace --locked
     KUBEBUILDER_ASSETS={{ quote(control_plane) }} cargo bench --workspace --locked --bench contention -- {{ part }}
 
+# Measure what policies add to a pod create, and automatic gangs to a drain
+bench-adoption *part: install-control-plane
+    cargo build --release --workspace --locked
+    KUBEBUILDER_ASSETS={{ quote(control_plane) }} cargo bench --workspace --locked --bench adoption -- {{ part }}
+
 # Measure the engine alone
 bench-engine:
     cargo bench --workspace --locked --bench search

@@ -116,9 +116,7 @@ impl Target {
 }
 
 fn median(measure: impl FnMut(usize) -> f64) -> f64 {
-    let mut runs: Vec<_> = (0..3).map(measure).collect();
-    runs.sort_by(f64::total_cmp);
-    runs[1]
+    muster_e2e::median((0..3).map(measure).collect())
 }
 
 fn compare(what: &str, ours: f64, theirs: f64) {
@@ -189,10 +187,5 @@ fn at_scale(cluster: &Cluster) {
 }
 
 fn main() {
-    let only = std::env::args().nth(1).filter(|argument| !argument.starts_with('-'));
-    for (name, part) in [("crd", beside_a_crd as fn(&Cluster)), ("scale", at_scale)] {
-        if only.as_ref().is_none_or(|only| only == name) {
-            part(&Cluster::bare());
-        }
-    }
+    muster_e2e::run_parts([("crd", || beside_a_crd(&Cluster::bare())), ("scale", || at_scale(&Cluster::bare()))]);
 }

@@ -30,7 +30,7 @@ fn settle(process: &Process) {
     }
 }
 
-fn job(name: &str, index: usize, cpu: &str, spec: Value) -> Value {
+fn worker(name: &str, index: usize, cpu: &str, spec: Value) -> Value {
     let content =
         json!({ "metadata": { "labels": { "job": name } }, "spec": { "containers": [container("main", cpu, 0)] } });
     pod(&format!("{name}-{index}"), 0).with(content).with(json!({ "spec": spec }))
@@ -63,13 +63,13 @@ fn preemption(mut cluster: Cluster) {
     cluster.add([priority_class("high", 100)]);
     cluster.add((0..NODES).map(|index| node(&format!("n{index}"), 0)));
     cluster.add(
-        (0..RUNNING).map(|index| job("low", index, "3200m", json!({ "nodeName": format!("n{}", index % NODES) }))),
+        (0..RUNNING).map(|index| worker("low", index, "3200m", json!({ "nodeName": format!("n{}", index % NODES) }))),
     );
     let measure = |cluster: &Cluster, scheduler: &str, extra: Value| {
         let process = cluster.processes.last().unwrap();
         settle(process);
         let (spec, before) = (json!({ "priorityClassName": "high", "schedulerName": scheduler }), cpu(process));
-        let pods = (0..PREEMPTORS).map(|index| job(scheduler, index, "16", spec.clone()).with(extra.clone()));
+        let pods = (0..PREEMPTORS).map(|index| worker(scheduler, index, "16", spec.clone()).with(extra.clone()));
         let seconds = time_to_bind(cluster, scheduler, PREEMPTORS, || cluster.add(pods));
         let spent = cpu(process) - before;
         println!("{scheduler:<20}{spent:>7.2} s of CPU{seconds:>7.1} s in all");
@@ -94,14 +94,14 @@ fn preemption(mut cluster: Cluster) {
 /// Muster takes turns under two names, of which one has the hopeless pods. The control plane holds them throughout.
 fn crowding(cluster: Cluster) {
     cluster.add((0..NODES).map(|index| node(&format!("n{index}"), 0)));
-    cluster.add((0..HOPELESS).map(|index| job("huge", index, &(65 + index % 100).to_string(), json!({}))));
+    cluster.add((0..HOPELESS).map(|index| worker("huge", index, &(65 + index % 100).to_string(), json!({}))));
     let (mut rates, mut idle) = ([Vec::new(), Vec::new()], 0.0);
     // The first two runs warm up: in one, every hopeless pod is told why it waits.
     for run in 0..16 {
         let (scheduler, name) = (["muster", "other"][run % 2], format!("run{run}"));
         // The pods are made first, and timed from when their one node appears.
         let spec = json!({ "schedulerName": scheduler, "nodeSelector": { HOST: name } });
-        cluster.add((0..ORDINARY).map(|index| job(&name, index, "1m", spec.clone())));
+        cluster.add((0..ORDINARY).map(|index| worker(&name, index, "1m", spec.clone())));
         let mut muster = start_muster(&cluster, &name, scheduler);
         settle(&muster);
         if run == 0 {
@@ -118,20 +118,12 @@ fn crowding(cluster: Cluster) {
         // Their messages count the nodes, and rewriting them all is no part of the next run.
         cluster.delete(&format!("/api/v1/nodes/{name}"));
     }
-    let [crowded, alone] = rates.map(|mut rates| {
-        rates.sort_by(f64::total_cmp);
-        rates[rates.len() / 2]
-    });
+    let [crowded, alone] = rates.map(muster_e2e::median);
     println!(
         "{alone:.0} pods/s alone, and {crowded:.0} beside {HOPELESS} that cannot fit; {idle:.1}% of a core at rest"
     );
 }
 
 fn main() {
-    let only = std::env::args().nth(1).filter(|argument| !argument.starts_with('-'));
-    for (name, part) in [("crowding", crowding as fn(Cluster)), ("preemption", preemption)] {
-        if only.as_ref().is_none_or(|only| only == name) {
-            part(Cluster::bare());
-        }
-    }
+    muster_e2e::run_parts([("crowding", || crowding(Cluster::bare())), ("preemption", || preemption(Cluster::bare()))]);
 }

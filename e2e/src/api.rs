@@ -180,6 +180,13 @@ impl Api {
         });
     }
 
+    /// Waits until admission gives a new object like this one something, and returns it as it would be stored.
+    #[track_caller]
+    pub fn admitted(&self, object: &Value, is_changed: impl Fn(&Value) -> bool) -> Value {
+        let path = format!("{}?dryRun=All", collection(object));
+        wait_for("admission changes it", || Some(self.call("POST", &path, object).json()).filter(&is_changed))
+    }
+
     /// Ends a pod, as its kubelet would.
     pub fn finish(&self, pod: &str, phase: &str) {
         self.patch(&format!("{PODS}/{pod}/status"), &serde_json::json!({ "status": { "phase": phase } }));

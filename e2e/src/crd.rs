@@ -1,9 +1,9 @@
-//! PodGroup once more, as a CustomResourceDefinition, so that kube-apiserver can be set beside Muster.
+//! CustomResourceDefinitions: PodGroup once more, so that kube-apiserver can be set beside Muster, and others' kinds.
 
 use serde_json::{Value, json};
 
-use crate::objects::global;
-use crate::{Api, until};
+use crate::objects::{collection, global};
+use crate::{Api, Lenient, until};
 
 /// The API group of the look-alike.
 pub const GROUP: &str = "lookalike.example.com";
@@ -42,4 +42,20 @@ pub fn install(api: &Api) {
         json!({ "spec": spec }),
     ));
     until("the CRD is served", || api.code(&format!("/apis/{GROUP}/v1beta1/podgroups?resourceVersion=0")) == 200);
+}
+
+/// Installs a kind that takes any content, and waits until it is served. `sample` is an object of it.
+pub fn install_for(api: &Api, sample: &Value) {
+    let (group, version) = sample["apiVersion"].text().split_once('/').unwrap();
+    let path = collection(sample);
+    let plural = path.rsplit('/').next().unwrap();
+    let schema = json!({ "openAPIV3Schema": { "type": "object", "x-kubernetes-preserve-unknown-fields": true } });
+    let spec = json!({
+        "group": group, "names": { "kind": sample["kind"], "plural": plural },
+        "scope": if sample["metadata"]["namespace"].is_null() { "Cluster" } else { "Namespaced" },
+        "versions": [{ "name": version, "served": true, "storage": true, "schema": schema }],
+    });
+    let (name, content) = (format!("{plural}.{group}"), json!({ "spec": spec }));
+    api.create(&global("apiextensions.k8s.io/v1", "CustomResourceDefinition", &name, content));
+    until("the CRD is served", || api.code(&format!("{path}?resourceVersion=0")) == 200);
 }

@@ -40,3 +40,15 @@ pub fn wait_for<T>(what: &str, mut check: impl FnMut() -> Option<T>) -> T {
 pub fn until(what: &str, mut check: impl FnMut() -> bool) {
     wait_for(what, || check().then_some(()));
 }
+
+/// The middle one of some measurements.
+pub fn median(mut runs: Vec<f64>) -> f64 {
+    runs.sort_by(f64::total_cmp);
+    runs[runs.len() / 2]
+}
+
+/// Runs the part of a benchmark that the command line names, or else all.
+pub fn run_parts<const N: usize>(parts: [(&str, fn()); N]) {
+    let only = std::env::args().nth(1).filter(|argument| !argument.starts_with('-'));
+    parts.iter().filter(|(name, _)| only.as_ref().is_none_or(|only| only == name)).for_each(|(_, part)| part());
+}

@@ -183,3 +183,69 @@ pub fn forbid_binding_to(node: &str) -> [Value; 2] {
     ]
     .map(|(kind, spec)| global("admissionregistration.k8s.io/v1", kind, "forbid", json!({ "spec": spec })))
 }
+
+pub fn labelled(key: &str, value: &str) -> Value {
+    json!({ "metadata": { "labels": { key: value } } })
+}
+
+pub fn annotated(key: &str, value: &str) -> Value {
+    json!({ "metadata": { "annotations": { key: value } } })
+}
+
+/// A policy for the pods labelled `team=ml`.
+pub fn policy(name: &str, spec: Value) -> Value {
+    let spec = json!({ "podSelector": { "matchLabels": { "team": "ml" } } }).with(spec);
+    object("kupid.gardener.cloud/v1alpha1", "PodSchedulingPolicy", name, json!({ "spec": spec }))
+}
+
+pub fn in_set(set: &str) -> Value {
+    labelled("planner.ciena.io/pod-set", set)
+}
+
+pub fn trigger(set: &str, state: &str) -> Value {
+    object("planner.ciena.io/v1alpha1", "ScheduleTrigger", set, json!({ "spec": { "state": state } })).with(in_set(set))
+}
+
+pub fn plan<'a>(name: &str, entries: impl IntoIterator<Item = (&'a str, &'a str)>) -> Value {
+    let entries: Vec<_> = entries.into_iter().map(|(pod, node)| json!({ "pod": pod, "node": node })).collect();
+    object("planner.ciena.io/v1alpha1", "SchedulePlan", name, json!({ "spec": { "plan": entries } }))
+}
+
+/// The Service of an external planner on this machine.
+pub fn planner(name: &str, set: &str, port: u16) -> Value {
+    let spec = json!({ "type": "ExternalName", "externalName": "localhost", "ports": [{ "port": port }] });
+    let content = json!({ "metadata": { "namespace": "muster-system" }, "spec": spec });
+    global("v1", "Service", name, content).with(labelled(&format!("planner.ciena.io/{set}"), "enabled"))
+}
+
+/// A pod template as people write them, with no scheduler and only a limit.
+pub fn template(gpus: u32) -> Value {
+    let container = json!({ "name": "main", "image": "none", "resources": { "limits": { GPU: gpus.to_string() } } });
+    json!({ "spec": { "restartPolicy": "Never", "terminationGracePeriodSeconds": 0, "containers": [container] } })
+}
+
+/// An object that asks for its pods to be a gang.
+pub fn ganged(api_version: &str, kind: &str, name: &str, spec: Value) -> Value {
+    object(api_version, kind, name, json!({ "spec": spec })).with(annotated("muster.sh/gang", "true"))
+}
+
+pub fn job(name: &str, parallelism: usize, completions: usize, gpus: u32) -> Value {
+    let spec = json!({ "parallelism": parallelism, "completions": completions, "template": template(gpus) });
+    ganged("batch/v1", "Job", name, spec)
+}
+
+/// Its workers are made only once their leader is ready.
+pub fn leader_worker_set(name: &str, replicas: usize, size: usize) -> Value {
+    let spec = json!({ "replicas": replicas, "startupPolicy": "LeaderReady", "leaderWorkerTemplate": { "size": size, "workerTemplate": template(8) } });
+    ganged("leaderworkerset.x-k8s.io/v1", "LeaderWorkerSet", name, spec)
+}
+
+/// An 8-GPU pod with these labels under one prefix.
+pub fn marked(name: &str, prefix: &str, labels: &[(&str, &str)]) -> Value {
+    labels.iter().fold(pod(name, 8), |pod, (key, value)| pod.with(labelled(&format!("{prefix}/{key}"), value)))
+}
+
+pub fn replica_pod(set: &str, replica: usize, worker: usize) -> Value {
+    let labels = [("name", set), ("group-index", &replica.to_string()), ("worker-index", &worker.to_string())];
+    marked(&format!("{set}-{replica}-{worker}"), "leaderworkerset.sigs.k8s.io", &labels)
+}

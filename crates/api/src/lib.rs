@@ -7,6 +7,9 @@ pub mod kind;
 pub mod meta;
 pub mod names;
 pub mod placement;
+pub mod plan;
+pub mod pod;
+pub mod policy;
 pub mod quantity;
 pub mod scheduling;
 pub mod schema;
@@ -18,11 +21,12 @@ pub use schema::Schema;
 
 /// Every kind that Muster's API server serves.
 pub fn kinds() -> Vec<Kind> {
-    vec![
+    let own = [
         scheduling::workload(),
         scheduling::pod_group(),
         scheduling::composite_pod_group(),
         placement::kind(),
         shard::kind(),
-    ]
+    ];
+    own.into_iter().chain(policy::kinds()).chain(plan::kinds()).collect()
 }

@@ -32,3 +32,31 @@ pub const COMPOSITE_SCHEDULED: &str = "CompositePodGroupInitiallyScheduled";
 
 /// The condition on a pod or group that is about to be stopped.
 pub const DISRUPTION_TARGET: &str = "DisruptionTarget";
+
+/// The annotation on a Job or another controller that makes its pods a gang.
+pub const GANG: &str = "muster.sh/gang";
+
+/// The annotation beside [`GANG`] that names a node label whose value the pods must share.
+pub const TOPOLOGY: &str = "muster.sh/topology";
+
+/// The annotation on a pod or a template that lists the policies that were applied to it.
+pub const POLICIES: &str = "muster.sh/policies";
+
+/// The label on what Muster makes by itself, whose value is [`SCHEDULER`].
+pub const MANAGED_BY: &str = "app.kubernetes.io/managed-by";
+
+/// The namespace that Muster runs in.
+pub const NAMESPACE: &str = "muster-system";
+
+/// FNV-1a, for names that must come out the same in every version.
+pub fn hash<'a>(parts: impl IntoIterator<Item = &'a str>) -> u32 {
+    let bytes = parts.into_iter().flat_map(str::bytes);
+    bytes.fold(0x811c_9dc5, |hash, byte| (hash ^ u32::from(byte)).wrapping_mul(0x0100_0193))
+}
+
+/// A name that starts as `stem` does, and is told from others by a hash of `parts`.
+pub fn derived<'a>(stem: &str, parts: impl IntoIterator<Item = &'a str>) -> String {
+    let words = stem.split(|letter: char| !letter.is_ascii_alphanumeric()).filter(|word| !word.is_empty());
+    let stem: String = words.flat_map(|word| word.chars().chain(['-'])).take(48).collect();
+    format!("{}{:08x}", stem.to_lowercase(), hash(parts))
+}

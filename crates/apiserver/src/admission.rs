@@ -15,16 +15,16 @@ use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 use tokio_util::sync::CancellationToken;
 
-use crate::StartError;
 use crate::error::{ApiError, Result};
 use crate::rest::stored::key;
+use crate::{Mutate, StartError};
 
 const NAMESPACES: &str = "/api/v1/namespaces";
 const PRIORITY_CLASSES: &str = "/apis/scheduling.k8s.io/v1/priorityclasses";
 
 /// Where Namespaces and PriorityClasses are looked up.
 pub(crate) enum Admission {
-    Standalone(Store),
+    Standalone(Store, Box<Mutate>),
     Cluster { client: Client, namespaces: Mirror<Object>, classes: Mirror<PriorityClass> },
 }
 
@@ -52,6 +52,9 @@ impl Admission {
         if kind.namespaced {
             self.check_namespace(kind, &name, object["metadata"]["namespace"].text()).await?;
         }
+        if let Self::Standalone(_, mutate) = self {
+            mutate(kind, object).map_err(|why| ApiError::refused(kind, &name, why))?;
+        }
         if kind.resolves_priority {
             let spec = &mut object["spec"];
             let class = match spec["priorityClassName"].text() {
@@ -76,7 +79,7 @@ impl Admission {
     async fn check_namespace(&self, kind: &Kind, name: &str, namespace: &str) -> Result<()> {
         let is_open = |namespace: &Object| namespace.metadata.deletion_timestamp.is_none();
         let found = match self {
-            Self::Standalone(store) => stored(store, &key("", "namespaces", "", namespace))?,
+            Self::Standalone(store, _) => stored(store, &key("", "namespaces", "", namespace))?,
             Self::Cluster { namespaces, .. } if namespaces.read().get(namespace).is_some_and(is_open) => return Ok(()),
             Self::Cluster { client, .. } => fresh(client, NAMESPACES, namespace).await?,
         };
@@ -91,7 +94,7 @@ impl Admission {
 
     async fn class(&self, name: &str) -> Result<Option<PriorityClass>> {
         match self {
-            Self::Standalone(store) => stored(store, &key(SCHEDULING_GROUP, "priorityclasses", "", name)),
+            Self::Standalone(store, _) => stored(store, &key(SCHEDULING_GROUP, "priorityclasses", "", name)),
             Self::Cluster { client, classes, .. } => {
                 let known = classes.read().get(name).cloned();
                 if known.is_some() { Ok(known) } else { fresh(client, PRIORITY_CLASSES, name).await }
@@ -101,7 +104,7 @@ impl Admission {
 
     fn default_class(&self) -> Result<Option<PriorityClass>> {
         let defaults: Vec<PriorityClass> = match self {
-            Self::Standalone(store) => {
+            Self::Standalone(store, _) => {
                 let prefix = key(SCHEDULING_GROUP, "priorityclasses", "", "");
                 let entries = store.list(Range { prefix: &prefix, ..Range::default() })?.entries;
                 let classes = entries.iter().filter_map(|entry| serde_json::from_slice(&entry.value).ok());

@@ -13,9 +13,11 @@ use hyper::body::Frame;
 use muster_api::Kind;
 use muster_api::kind::Status;
 use muster_store::Store;
+use subtle::ConstantTimeEq;
 use tokio_util::sync::CancellationToken;
 use tracing::Instrument;
 
+use crate::Webhook;
 use crate::admission::Admission;
 use crate::auth::{Access, Peer};
 use crate::codec::{JSON, MOST_BYTES};
@@ -38,6 +40,7 @@ pub(crate) struct Api {
     pub admission: Admission,
     pub shutdown: CancellationToken,
     pub access: Access,
+    pub webhook: Option<Webhook>,
     kinds: HashMap<&'static str, Vec<Kind>>,
     documents: Documents,
 }
@@ -53,7 +56,7 @@ impl Api {
         let documents = Documents::describing(&all);
         let mut kinds: HashMap<_, Vec<_>> = HashMap::new();
         all.into_iter().for_each(|kind| kinds.entry(kind.group).or_default().push(kind));
-        Self { store, admission, shutdown, kinds, access, documents }
+        Self { store, admission, shutdown, kinds, access, webhook: None, documents }
     }
 
     pub(crate) async fn handle<B>(&self, peer: &Peer, request: Request<B>) -> Response
@@ -65,6 +68,15 @@ impl Api {
             return match self.store.failure() {
                 None => respond(StatusCode::OK, "text/plain", "ok"),
                 Some(failure) => respond(StatusCode::INTERNAL_SERVER_ERROR, "text/plain", failure.to_string()),
+            };
+        }
+        let is_called = |webhook: &&Webhook| webhook.path.as_bytes().ct_eq(request.uri().path().as_bytes()).into();
+        if let Some(webhook) = self.webhook.as_ref().filter(is_called) {
+            // An update brings the object twice.
+            let body = read_up_to(3 * MOST_BYTES, request.into_body()).await;
+            return match body.and_then(|body| (webhook.review)(&body).map_err(ApiError::bad_request)) {
+                Ok(review) => respond(StatusCode::OK, JSON, review),
+                Err(error) => respond(error.code(), JSON, error.status().to_string()),
             };
         }
         let span = tracing::info_span!("request", otel.kind = "server", method = %request.method(), path = request.uri().path());
@@ -139,9 +151,16 @@ async fn read<B>(body: B) -> Result<Bytes>
 where
     B: hyper::body::Body<Error: std::error::Error + Send + Sync + 'static>,
 {
-    match tokio::time::timeout(BODY_TIMEOUT, Limited::new(body, MOST_BYTES).collect()).await {
+    read_up_to(MOST_BYTES, body).await
+}
+
+async fn read_up_to<B>(limit: usize, body: B) -> Result<Bytes>
+where
+    B: hyper::body::Body<Error: std::error::Error + Send + Sync + 'static>,
+{
+    match tokio::time::timeout(BODY_TIMEOUT, Limited::new(body, limit).collect()).await {
         Ok(Ok(body)) => Ok(body.to_bytes()),
-        Ok(Err(error)) if error.is::<LengthLimitError>() => Err(ApiError::too_large(format!("limit is {MOST_BYTES}"))),
+        Ok(Err(error)) if error.is::<LengthLimitError>() => Err(ApiError::too_large(format!("limit is {limit}"))),
         Ok(Err(error)) => Err(ApiError::bad_request(format!("cannot read the body: {error}"))),
         Err(_) => Err(ApiError::bad_request("the body did not arrive in time")),
     }

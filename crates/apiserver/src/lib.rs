@@ -48,7 +48,21 @@ pub struct Config {
     pub credentials: Credentials,
     /// Who knows the users, namespaces and priority classes.
     pub host: Host,
+    /// An admission webhook to serve on the same port.
+    pub webhook: Option<Webhook>,
 }
+
+/// An admission webhook.
+pub struct Webhook {
+    /// Where it is served. kube-apiserver shows a webhook no credentials, so the path should be a secret.
+    pub path: String,
+    /// Answers an AdmissionReview.
+    pub review: Box<Review>,
+}
+
+type Review = dyn Fn(&[u8]) -> serde_json::Result<Vec<u8>> + Send + Sync;
+/// Changes an object of some kind that is about to be created, or says why it is refused.
+pub type Mutate = dyn Fn(&Kind, &mut serde_json::Value) -> Result<(), String> + Send + Sync;
 
 /// The cluster that a server is part of.
 pub enum Host {
@@ -59,6 +73,8 @@ pub enum Host {
     Standalone {
         /// That user's bearer token.
         token: String,
+        /// Stands in for mutating webhooks.
+        mutate: Box<Mutate>,
     },
 }
 
@@ -83,15 +99,19 @@ pub struct Server {
 impl Server {
     /// Learns what it needs from the cluster, and goes on following that until `shutdown`.
     pub async fn new(config: Config, shutdown: CancellationToken) -> Result<Self, StartError> {
-        let Config { kinds, store, credentials, host } = config;
+        let Config { kinds, store, credentials, host, webhook } = config;
         let tls = listener::acceptor(&credentials).map_err(StartError::Certificate)?;
         let (access, admission) = match host {
-            Host::Standalone { token } => (Access::OneUser { token }, Admission::Standalone(store.clone())),
+            Host::Standalone { token, mutate } => {
+                (Access::OneUser { token }, Admission::Standalone(store.clone(), mutate))
+            }
             Host::Cluster(client) => {
                 tokio::try_join!(Access::delegated(&client, &shutdown), Admission::following(&client, &shutdown))?
             }
         };
-        Ok(Self { api: Arc::new(Api::new(kinds, store, access, admission, shutdown)), tls })
+        let mut api = Api::new(kinds, store, access, admission, shutdown);
+        api.webhook = webhook;
+        Ok(Self { api: Arc::new(api), tls })
     }
 
     /// Serves until shutdown, then ends the watches and lets other requests finish.

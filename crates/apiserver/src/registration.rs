@@ -153,6 +153,18 @@ impl Registration {
         Ok(())
     }
 
+    /// Whether this is the server of the cluster's Muster installation, and not one that only adds some kinds.
+    pub fn is_principal(&self) -> bool {
+        self.versions.iter().any(|(group, _)| *group == MUSTER_GROUP)
+    }
+
+    /// How a webhook configuration reaches a path of this server.
+    pub fn client_config(&self, path: &str) -> Value {
+        let Endpoint { namespace, service, port, authority, .. } = &self.endpoint;
+        let service = json!({ "namespace": namespace, "name": service, "port": port, "path": path });
+        json!({ "service": service, "caBundle": BASE64_STANDARD.encode(authority) })
+    }
+
     /// Removes the APIServices, and then their Service.
     pub async fn unregister(&self) -> Result<(), Error> {
         for (group, version) in &self.versions {

@@ -58,6 +58,12 @@ impl Request {
         Self::new(Method::PATCH, path, "application/strategic-merge-patch+json", Some(patch))
     }
 
+    /// Creates an object or brings it in line, by server-side apply.
+    pub fn apply(path: &str, object: &Value) -> Self {
+        let path = format!("{path}?fieldManager=muster&force=true");
+        Self::new(Method::PATCH, path, "application/apply-patch+yaml", Some(object))
+    }
+
     /// Deletes an object. Given its UID, it spares another that has taken the name.
     pub fn delete(path: impl Into<String>, uid: Option<&str>) -> Self {
         Self::new(Method::DELETE, path, JSON, Some(&json!({ "preconditions": { "uid": uid } })))
@@ -76,6 +82,10 @@ impl Request {
     /// Asks for only the metadata of the object in the reply.
     pub fn metadata_only(self) -> Self {
         Self { accept: METADATA, ..self }
+    }
+
+    pub(crate) fn list_of_metadata(self) -> Self {
+        Self { accept: "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1,application/json", ..self }
     }
 
     pub(crate) fn into_http(self) -> http::Result<http::Request<Body>> {

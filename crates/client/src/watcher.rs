@@ -10,6 +10,7 @@ use kube::client::Body;
 use serde::Deserialize;
 use serde::de::{DeserializeOwned, IgnoredAny};
 use serde_json::value::RawValue;
+use tokio::sync::watch;
 
 use crate::{Client, Error, Request, Status, segment, within_timeout};
 
@@ -17,6 +18,7 @@ const PAGE: usize = 2000;
 const FIRST_PAUSE: Duration = Duration::from_millis(50);
 const LONGEST_PAUSE: Duration = Duration::from_secs(5);
 const ABSENT_PAUSE: Duration = Duration::from_secs(60);
+const INSTALL_PAUSE: Duration = Duration::from_secs(1);
 
 /// Names an object within its kind.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -57,6 +59,7 @@ pub struct Meta {
 #[serde(default)]
 #[allow(missing_docs, reason = "named as in Kubernetes")]
 pub struct Owner {
+    pub name: Arc<str>,
     pub uid: Arc<str>,
     pub kind: Arc<str>,
     pub controller: bool,
@@ -118,6 +121,9 @@ pub struct Watcher<T> {
     /// Ends in `?` or `&`.
     url: String,
     optional: bool,
+    /// Set for a kind of someone else's. It tells of changes to the kinds that are installed.
+    installs: Option<watch::Receiver<()>>,
+    metadata_only: bool,
     phase: Phase,
     version: String,
     /// Each object, with the number of the list that was the latest when it was last seen.
@@ -134,6 +140,8 @@ impl<T: DeserializeOwned> Watcher<T> {
             client: client.clone(),
             url: format!("{path}{}", if path.contains('?') { '&' } else { '?' }),
             optional: false,
+            installs: None,
+            metadata_only: false,
             phase: Phase::Listing { token: String::new() },
             version: String::new(),
             known: HashMap::new(),
@@ -148,10 +156,27 @@ impl<T: DeserializeOwned> Watcher<T> {
         Self { optional: true, ..self }
     }
 
+    /// The same for a kind that someone else may install. While it is absent, it is asked for only when `installs`
+    /// changes. Nobody is kept waiting for it: a first list that is refused counts as complete.
+    pub fn foreign(self, installs: watch::Receiver<()>) -> Self {
+        Self { installs: Some(installs), ..self.optional() }
+    }
+
+    /// Asks for nothing of an object but its metadata.
+    pub fn metadata_only(self) -> Self {
+        Self { metadata_only: true, ..self }
+    }
+
     /// Waits for one or more changes. Not cancel-safe.
     pub async fn next(&mut self) -> Vec<Change<T>> {
         let mut changes = Vec::new();
         while changes.is_empty() {
+            if let Some(installs) = self.installs.as_mut().filter(|_| self.pause == ABSENT_PAUSE)
+                && installs.changed().await.is_ok()
+            {
+                // A kind is served a moment after its definition says so.
+                self.pause = INSTALL_PAUSE;
+            }
             if !self.pause.is_zero() && !matches!(self.phase, Phase::Streaming { .. }) {
                 tokio::time::sleep(self.pause).await;
             }
@@ -171,7 +196,7 @@ impl<T: DeserializeOwned> Watcher<T> {
             Phase::Connecting => {
                 let version = segment(&self.version);
                 let url = format!("{}watch=1&allowWatchBookmarks=true&resourceVersion={version}", self.url);
-                let body = within_timeout(self.client.open(Request::get(url))).await?;
+                let body = within_timeout(self.client.open(self.get(url, false))).await?;
                 self.phase = Phase::Streaming { body, partial_line: Vec::new() };
                 // Keeps a server that closes every watch at once from being hammered.
                 self.pause = self.pause.max(FIRST_PAUSE);
@@ -181,7 +206,18 @@ impl<T: DeserializeOwned> Watcher<T> {
         }
     }
 
+    fn get(&self, url: String, is_list: bool) -> Request {
+        match (self.metadata_only, is_list) {
+            (false, _) => Request::get(url),
+            (true, false) => Request::get(url).metadata_only(),
+            (true, true) => Request::get(url).list_of_metadata(),
+        }
+    }
+
     fn recover(&mut self, error: &Error, changes: &mut Vec<Change<T>>) {
+        if self.installs.is_some() && self.lists == 0 && error.code().is_some_and(|code| !matches!(code, 404 | 429)) {
+            changes.push(Change::Listed);
+        }
         self.pause = (self.pause * 2).clamp(FIRST_PAUSE, LONGEST_PAUSE);
         match error.code() {
             Some(404) if self.optional => {
@@ -199,7 +235,7 @@ impl<T: DeserializeOwned> Watcher<T> {
 
     async fn read_page(&mut self, token: &str, changes: &mut Vec<Change<T>>) -> Result<(), Error> {
         let url = format!("{}limit={PAGE}&continue={}", self.url, segment(token));
-        let bytes = self.client.send(Request::get(url)).await?;
+        let bytes = self.client.send(self.get(url, true)).await?;
         let page: Page<'_> = serde_json::from_slice(&bytes).map_err(|error| Error::unanswered(&error))?;
         self.lists += u32::from(token.is_empty());
         for item in page.items.unwrap_or_default() {

@@ -23,6 +23,7 @@ fn defaults(kind: Kind) -> Value {
     json!({
         "godelSchedulerName": name, "schedulerName": name, "subClusterKey": "",
         "schedulerRenewIntervalSeconds": 30, "reservationTimeOutSeconds": 60,
+        "policiesOnTemplates": false, "plannerNamespaces": [muster_api::names::NAMESPACE],
         "leaderElection": {
             "leaderElect": true, "leaseDuration": kind.pick("15s", "45s"), "renewDeadline": kind.pick("10s", "30s"),
             "retryPeriod": "2s", "resourceLock": "leases",

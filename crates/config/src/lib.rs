@@ -214,6 +214,9 @@ fn check(file: &File) -> Result<(), Problem> {
         require_format(&election.resource_name, "leaderElection.resourceName", Format::DnsSubdomain)?;
         require_format(&election.resource_namespace, "leaderElection.resourceNamespace", Format::DnsLabel)?;
     }
+    for (index, namespace) in file.planner_namespaces.iter().enumerate() {
+        require_format(namespace, &format!("plannerNamespaces[{index}]"), Format::DnsLabel)?;
+    }
     if !file.sub_cluster_key.is_empty() {
         require_format(&file.sub_cluster_key, "subClusterKey", Format::QualifiedName)?;
     }

@@ -18,6 +18,8 @@ pub struct File {
     pub sub_cluster_key: String,
     pub scheduler_renew_interval_seconds: u32,
     pub reservation_time_out_seconds: i32,
+    pub policies_on_templates: bool,
+    pub planner_namespaces: Vec<String>,
     pub leader_election: LeaderElection,
     pub client_connection: ClientConnection,
     pub healthz_bind_address: Option<SocketAddr>,

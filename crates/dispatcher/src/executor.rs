@@ -13,7 +13,7 @@ use tokio::task::JoinSet;
 use tracing::Span;
 
 use crate::link::Outbox;
-use crate::perform::perform;
+use crate::perform::{consult, perform};
 use crate::state::{Action, Dispatcher, Event, Overview, ShardEvent, ShardId, ToShard};
 
 /// Watches wait once this many inputs are unread.
@@ -116,13 +116,18 @@ impl Executor {
                 }
             }
             Action::Write(job, call) => {
-                let (client, inputs) = (self.client.clone(), self.inputs.clone());
-                self.writes.spawn(async move {
-                    let result = perform(&client, call).await;
-                    let _ = inputs.send(Input::Events(vec![Event::Written(job, result)])).await;
-                });
+                let client = self.client.clone();
+                self.spawn(async move { Event::Written(job, perform(&client, call).await) });
+            }
+            Action::Consult(set, addresses, request) => {
+                self.spawn(async move { Event::Advised(set, consult(addresses, request).await) });
             }
         }
+    }
+
+    fn spawn(&mut self, work: impl Future<Output = Event> + Send + 'static) {
+        let inputs = self.inputs.clone();
+        self.writes.spawn(async move { _ = inputs.send(Input::Events(vec![work.await])).await });
     }
 }
 

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use muster_engine::{Exclusion, Refusal, Rule, Shortfall, Text};
 
-use crate::view::Condition;
+use crate::view::{Condition, OwnerKey};
 
 const LONGEST_MESSAGE: usize = 1024;
 
@@ -26,6 +26,14 @@ pub(crate) enum Reason {
     /// The spec has a part that cannot be read.
     Malformed(String),
     GroupMissing(Text),
+    /// The job, or other scheduler's group, that would give the pod a group has not been seen.
+    OwnerMissing(OwnerKey),
+    /// What is the matter with it.
+    Owner(OwnerKey, Arc<Reason>),
+    /// The trigger of this pod set does not say Schedule.
+    Unreleased(Text),
+    /// The pod has no entry in its set's plan, and this is what last went wrong with getting one.
+    Unplanned(Option<String>),
     TooFewPods {
         have: u32,
         need: u32,
@@ -63,12 +71,20 @@ impl Reason {
             Self::InvalidTree(_) if on_composite => "Invalid",
             Self::MixedSchedulers | Self::BindFailed { .. } | Self::PlacementFailed(_) => "SchedulerError",
             Self::Refused(Refusal::Scattered(_)) | Self::NoShard(_) => "SchedulerError",
+            Self::Unreleased(_) => "NotReleased",
+            Self::Member(_, reason) if matches!(**reason, Self::Unreleased(_)) => "NotReleased",
             // Cluster autoscalers act on this one.
             _ => "Unschedulable",
         };
         let mut message = self.to_string();
         message.truncate(message.floor_char_boundary(LONGEST_MESSAGE));
         Condition { holds: false, reason: reason.into(), message, generation }
+    }
+}
+
+impl Display for OwnerKey {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        write!(f, "{} {:?}", self.framework().title, self.key.name)
     }
 }
 
@@ -85,6 +101,11 @@ impl Display for Reason {
             Self::Unsupported(what) => write!(f, "uses {what}, which Muster cannot evaluate"),
             Self::Malformed(what) => write!(f, "has {what}"),
             Self::GroupMissing(name) => write!(f, "waits for its PodGroup {name:?}, which does not exist"),
+            Self::OwnerMissing(owner) => write!(f, "waits for its {owner}, which Muster has not seen"),
+            Self::Owner(owner, reason) => write!(f, "belongs to the {owner}, which {reason}"),
+            Self::Unreleased(set) => write!(f, "waits for a ScheduleTrigger to release the pod set {set:?}"),
+            Self::Unplanned(None) => write!(f, "waits for its pod set to be planned"),
+            Self::Unplanned(Some(why)) => write!(f, "waits for its pod set to be planned: {why}"),
             Self::ParentMissing(name) => write!(f, "waits for the CompositePodGroup {name:?}, which does not exist"),
             Self::InvalidTree(why) => write!(f, "its tree of groups {why}"),
             Self::TooFewPods { have, need } => write!(f, "needs {}; {}", count(*need, "pod"), existing(*have)),

@@ -10,7 +10,7 @@ use muster_config::Config;
 pub(crate) const API_ADDRESS: &str = "127.0.0.1:7443";
 pub(crate) const DISPATCHER_ADDRESS: &str = "127.0.0.1:7444";
 pub(crate) const PROBE_ADDRESS: &str = "127.0.0.1:10251";
-pub(crate) const NAMESPACE: &str = "muster-system";
+
 pub(crate) const SERVICE: &str = "muster-apiserver";
 
 /// A gang scheduler for Kubernetes
@@ -27,7 +27,7 @@ pub(crate) enum Command {
     Demo,
     /// Run every role in one process, on a sandbox or on a cluster
     Up(Up),
-    /// Serve the Workload API, and register it with a cluster
+    /// Serve the Workload API, policies, plans and the webhook, and register them with a cluster
     Apiserver(Apiserver),
     /// Watch a cluster, hand its pending pods to shards, and bind what they propose
     Dispatcher(Dispatcher),
@@ -83,6 +83,8 @@ pub(crate) struct Apiserver {
     /// The cluster to extend
     #[arg(long, value_name = "FILE")]
     pub kubeconfig: PathBuf,
+    #[command(flatten)]
+    pub settings: Settings,
     /// Where to keep the store and the keys
     #[arg(long, value_name = "DIR")]
     pub data_dir: PathBuf,

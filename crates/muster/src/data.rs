@@ -37,7 +37,16 @@ impl DataDir {
     /// Names this installation in elections, so that a restart need not wait for its own Lease to run out. Only the
     /// holder of the store's lock may use it.
     pub(crate) fn identity(&self) -> Result<String> {
-        let path = self.0.join("identity");
+        self.random("identity")
+    }
+
+    pub(crate) fn webhook_token(&self) -> Result<String> {
+        self.random("webhook-token")
+    }
+
+    /// Text that is chosen at random once, and kept in a file of this name.
+    fn random(&self, name: &str) -> Result<String> {
+        let path = self.0.join(name);
         if !path.exists() {
             muster_pki::write_private(&path, &uuid::Uuid::new_v4().to_string())?;
         }

@@ -5,40 +5,39 @@ use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
 use muster_api::Kind;
-use muster_apiserver::registration::{Endpoint, Registration};
-use muster_apiserver::{Config, Host, Server};
+
 use muster_client::{Client, Request};
 use muster_dispatcher::{Election, Probe};
 use muster_pki::Credentials;
-use muster_store::Store;
-use tokio::net::TcpListener;
-use tokio::task::JoinHandle;
-use tokio_util::sync::{CancellationToken, DropGuard};
 
-use crate::cli::{self, NAMESPACE};
+use tokio::net::TcpListener;
+use tokio_util::sync::CancellationToken;
+
+use crate::cli;
 use crate::data::DataDir;
+use crate::extension::{Extension, Offer, webhook};
 
 /// Registers and stays registered, so that a restart is only an outage and not an API that comes and goes.
 pub(crate) async fn apiserver(args: cli::Apiserver, stop: CancellationToken) -> Result<()> {
-    let mut kinds = muster_api::kinds();
+    let (settings, mut kinds) = (args.settings.load()?, muster_api::kinds());
     if !args.serve.is_empty() {
         keep_versions(&mut kinds, &args.serve)?;
     }
     let data = DataDir::ensure(&args.data_dir)?;
     let (store, listener) = (data.store()?, listen(args.listen).await?);
+    let offer = Offer { store, kinds, webhook: webhook(&settings) };
     let start = async {
         let client = connect(&args.kubeconfig).await?;
-        let (api, registration) =
-            extend(&client, &data, store, kinds, listener, [&args.service, &args.advertise]).await?;
-        registration.register().await?;
-        anyhow::Ok(api)
+        Extension::start(&client, &data, offer, listener, [&args.service, &args.advertise]).await
     };
-    if let Some(api) = stop.run_until_cancelled(start).await.transpose()? {
+    let Some(extension) = stop.run_until_cancelled(start).await.transpose()? else { return Ok(()) };
+    let serve = extension.register_during(async {
         tracing::info!(address = %args.listen, "serving");
-        stop.cancelled().await;
-        api.stop().await;
-    }
-    Ok(())
+        std::future::pending().await
+    });
+    let outcome = stop.run_until_cancelled(serve).await.unwrap_or(Ok(()));
+    extension.api.stop().await;
+    outcome
 }
 
 pub(crate) async fn dispatcher(args: cli::Dispatcher, stop: CancellationToken) -> Result<()> {
@@ -105,48 +104,6 @@ pub(crate) async fn connect(kubeconfig: &Path) -> Result<Client> {
         .await
         .with_context(|| format!("cannot reach the cluster at {}", client.server()))?;
     Ok(client)
-}
-
-/// An API server that runs until it is stopped or dropped.
-pub(crate) struct RunningApi {
-    task: JoinHandle<()>,
-    shutdown: DropGuard,
-}
-
-impl RunningApi {
-    pub(crate) async fn start(config: Config, listener: TcpListener) -> Result<Self> {
-        let shutdown = CancellationToken::new().drop_guard();
-        let server = Server::new(config, shutdown.token().clone()).await?;
-        Ok(Self { task: tokio::spawn(server.serve(listener)), shutdown })
-    }
-
-    pub(crate) async fn stop(self) {
-        drop(self.shutdown);
-        let _ = self.task.await;
-    }
-}
-
-/// Serves those of `kinds` that the cluster lacks. It reaches them once the registration is carried out.
-pub(crate) async fn extend(
-    client: &Client,
-    data: &DataDir,
-    store: Store,
-    mut kinds: Vec<Kind>,
-    listener: TcpListener,
-    [service, host]: [&str; 2],
-) -> Result<(RunningApi, Registration)> {
-    let (authority, address) = (data.api_authority()?, listener.local_addr()?);
-    let endpoint = Endpoint {
-        namespace: NAMESPACE.into(),
-        service: service.into(),
-        host: host.into(),
-        port: address.port(),
-        authority: authority.certificate().into(),
-    };
-    let credentials = authority.server(&[&endpoint.certificate_name(), host, &address.ip().to_string()])?;
-    let registration = Registration::plan(client, endpoint, &mut kinds).await?;
-    let config = Config { kinds, store, credentials, host: Host::Cluster(client.clone()) };
-    Ok((RunningApi::start(config, listener).await?, registration))
 }
 
 fn keep_versions(kinds: &mut [Kind], wanted: &[String]) -> Result<()> {

@@ -5,15 +5,18 @@ use std::sync::Arc;
 
 use anyhow::Result;
 use futures::future::try_join_all;
+use muster_api::Kind;
 use muster_apiserver::{Config, Host};
 use muster_client::Client;
 use muster_dispatcher::{Election, Probe};
 use muster_sandbox::Fleet;
+use serde_json::Value;
 use tokio_util::sync::CancellationToken;
 
 use crate::cli::{self, API_ADDRESS, DISPATCHER_ADDRESS, SERVICE, Up};
 use crate::data::DataDir;
-use crate::roles::{RunningApi, connect, election, extend, listen_near, probes};
+use crate::extension::{Extension, Offer, RunningApi, webhook};
+use crate::roles::{connect, election, listen_near, probes};
 
 /// A dispatcher and its shards, yet to start.
 pub(crate) struct Scheduler {
@@ -42,27 +45,24 @@ pub(crate) async fn run(args: Up, stop: CancellationToken) -> Result<()> {
 
 async fn on_cluster(data: &DataDir, kubeconfig: &Path, scheduler: Scheduler, stop: CancellationToken) -> Result<()> {
     let (store, listener) = (data.store()?, listen_near(API_ADDRESS).await?);
+    let offer = Offer { store, kinds: muster_api::kinds(), webhook: webhook(&scheduler.settings) };
     let start = async {
         let client = connect(kubeconfig).await?;
-        let (api, registration) =
-            extend(&client, data, store, muster_api::kinds(), listener, [SERVICE, "localhost"]).await?;
-        anyhow::Ok((client, api, registration))
+        anyhow::Ok((Extension::start(&client, data, offer, listener, [SERVICE, "localhost"]).await?, client))
     };
-    let Some((client, api, registration)) = stop.run_until_cancelled(start).await.transpose()? else { return Ok(()) };
+    let Some((extension, client)) = stop.run_until_cancelled(start).await.transpose()? else { return Ok(()) };
     let election = election(&client, &scheduler.settings, &data.identity()?);
-    let run = async {
-        registration.register().await?;
+    let run = extension.register_during(async {
         tracing::info!(cluster = client.server(), "registered");
         schedule(&client, data, scheduler, election.clone()).await
-    };
+    });
     let outcome = stop.run_until_cancelled(run).await.unwrap_or(Ok(()));
     if let Some(election) = election {
         election.resign().await;
     }
-    // An APIService with nothing behind it would stall every namespace deletion in the cluster.
-    let unregistered = registration.unregister().await;
-    api.stop().await;
-    outcome.and(unregistered.map_err(Into::into))
+    let unregistered = extension.unregister().await;
+    extension.api.stop().await;
+    outcome.and(unregistered)
 }
 
 /// Runs a sandbox for as long as `work` takes.
@@ -76,15 +76,29 @@ pub(crate) async fn on_sandbox(
     let (address, token) = (listener.local_addr()?, uuid::Uuid::new_v4().simple().to_string());
     let kubeconfig = muster_sandbox::kubeconfig(&format!("https://{address}"), authority.certificate(), &token);
     let credentials = authority.server(&["localhost", &address.ip().to_string()])?;
-    let config = Config { kinds: muster_sandbox::kinds(), store, credentials, host: Host::Standalone { token } };
+    let webhook = webhook(&scheduler.settings);
+    let policies = Arc::clone(&webhook);
+    let mutate =
+        Box::new(
+            move |kind: &Kind, object: &mut Value| {
+                if kind.name == "Pod" { policies.mutate(object).map_err(|error| error.to_string()) } else { Ok(()) }
+            },
+        );
+    let host = Host::Standalone { token, mutate };
+    let config = Config { kinds: muster_sandbox::kinds(), store, credentials, host, webhook: None };
     let api = RunningApi::start(config, listener).await?;
 
     // The file appears only once there is a cluster behind it, so that a script can wait for it.
     let client = Client::from_kubeconfig_text(&kubeconfig).await?;
     muster_sandbox::populate(&client, fleet).await?;
-    muster_pki::write_private(&data.kubeconfig(), &kubeconfig)?;
+    let work = async {
+        webhook.ready().await;
+        muster_pki::write_private(&data.kubeconfig(), &kubeconfig)?;
+        work(&client).await
+    };
     let outcome = tokio::select! {
-        outcome = work(&client) => outcome,
+        outcome = work => outcome,
+        () = webhook.follow(&client) => Ok(()),
         // Nothing else can schedule a sandbox, so there is no election.
         outcome = schedule(&client, data, scheduler, None) => outcome,
         () = muster_sandbox::simulate(client.clone()) => Ok(()),

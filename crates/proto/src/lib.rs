@@ -14,6 +14,12 @@ pub mod shard {
     tonic::include_proto!("muster.shard.v1");
 }
 
+/// The protocol of external planners.
+#[allow(missing_docs, clippy::all, reason = "generated")]
+pub mod planner {
+    tonic::include_proto!("planner");
+}
+
 /// The largest message on the link. Its peers have authenticated, so this guards only against a bug.
 pub const MOST_MESSAGE_BYTES: usize = 1 << 30;
 

@@ -3,10 +3,13 @@
 #![allow(clippy::unwrap_used, reason = "a panic is how a test fails")]
 
 mod access;
+mod adoption;
 mod clients;
 mod commits;
 mod differential;
 mod gangs;
 mod kube_scheduler;
+mod plans;
+mod policies;
 mod roles;
 mod sandbox;

@@ -95,3 +95,13 @@ fn a_malformed_pod_or_node_is_refused_and_a_crash_loses_nothing() {
     let sandbox = Sandbox::start_in(sandbox.folder);
     assert_eq!(sandbox.api.binds("g", 4), nodes);
 }
+
+#[test]
+fn policies_and_triggers_work_there_too() {
+    use crate::policies::{is_steered, ml_pod, pool, to_the_pool};
+    let sandbox = Sandbox::start();
+    sandbox.api.add([pool(), to_the_pool(), trigger("s", "Schedule")]);
+    sandbox.api.admitted(&ml_pod("p"), is_steered);
+    sandbox.api.add([ml_pod("p").with(in_set("s"))]);
+    assert_eq!(sandbox.api.binds("p", 1), ["pool"]);
+}

@@ -94,3 +94,13 @@ fn status_cell(group: &Value) -> String {
     }
     .into()
 }
+
+/// A Workload or a PodGroup in its stored form, as a manifest of this version.
+pub fn shown_as(version: &str, mut object: serde_json::Value) -> serde_json::Value {
+    if version == "v1alpha2" {
+        let conversion = if object["kind"] == "Workload" { v1alpha2::WORKLOAD } else { v1alpha2::POD_GROUP };
+        (conversion.view)(&mut object);
+    }
+    object["apiVersion"] = crate::kind::api_version(SCHEDULING_GROUP, version).into();
+    object
+}

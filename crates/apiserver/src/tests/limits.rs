@@ -132,7 +132,8 @@ fn a_bad_quantity_is_invalid_at_its_path() {
         (field.ty, field.notation) = (Type::NumberOrString, Some(Notation::Quantity));
     }
     let store = server.api.store.clone();
-    let (access, admission) = (Access::OneUser { token: "secret".into() }, Admission::Standalone(store.clone()));
+    let (access, admission) =
+        (Access::OneUser { token: "secret".into() }, Admission::Standalone(store.clone(), Box::new(|_, _| Ok(()))));
     server.api = Api::new(vec![kind], store, access, admission, CancellationToken::new());
     let refusal = server.create(&pod_group("g", 2).with(json!({ "spec": { "priority": "lots" } })));
     assert_eq!(refusal.fails(422, "must be a quantity")["details"]["causes"][0]["field"], "spec.priority");

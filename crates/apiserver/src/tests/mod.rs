@@ -70,7 +70,8 @@ impl Server {
     fn with(limits: Limits) -> Self {
         let folder = tempfile::tempdir().unwrap();
         let store = Store::open(folder.path(), limits).unwrap();
-        let (access, admission) = (Access::OneUser { token: "secret".into() }, Admission::Standalone(store.clone()));
+        let (access, admission) =
+            (Access::OneUser { token: "secret".into() }, Admission::Standalone(store.clone(), Box::new(|_, _| Ok(()))));
         let api = Api::new(muster_api::kinds(), store, access, admission, CancellationToken::new());
         let runtime = tokio::runtime::Builder::new_current_thread().enable_time().build().unwrap();
         let server = Self { api, runtime, _folder: folder };

@@ -150,7 +150,7 @@ fn every_field_has_a_description_and_the_workload_api_has_its_protobuf_numbers()
     for kind in muster_api::kinds() {
         for field in kind.versions.iter().flat_map(|version| &version.schema.structs).flat_map(|it| &it.fields) {
             assert!(
-                !field.description.is_empty() && (field.tag.is_some() || kind.group == "muster.sh"),
+                !field.description.is_empty() && (field.tag.is_some() || kind.group != "scheduling.k8s.io"),
                 "{}.{}",
                 kind.name,
                 field.name

@@ -11,7 +11,7 @@ use serde::Deserialize;
 use serde::de::IgnoredAny;
 use serde_json::Value;
 
-use super::{ApiCondition, created, find_condition};
+use super::{ApiCondition, created, find_condition, owner};
 use crate::reason::Reason;
 use crate::view::{GroupApi, GroupView};
 
@@ -50,22 +50,24 @@ pub(super) struct Status {
     conditions: Vec<ApiCondition>,
 }
 
+pub(super) fn preferred_levels(annotation: &str) -> Result<Vec<Text>, Reason> {
+    let levels: Vec<Text> =
+        annotation.split(',').map(str::trim).filter(|key| !key.is_empty()).map(Into::into).collect();
+    if levels.len() > MOST_PREFERRED_LEVELS || !levels.iter().all(|key| Format::QualifiedName.accepts(key)) {
+        let rule = format!("at most {MOST_PREFERRED_LEVELS} node label keys, separated by commas");
+        return Err(Reason::Malformed(format!("an annotation {PREFERRED_TOPOLOGY} that is not {rule}")));
+    }
+    Ok(levels)
+}
+
 pub(super) fn read(api: GroupApi, Object { metadata, spec, status }: Object<Spec, Status>) -> GroupView {
     let annotation = |name: &str| metadata.annotations.get(name).map_or("", |text| text);
-    let preferred: Vec<Text> = annotation(PREFERRED_TOPOLOGY)
-        .split(',')
-        .map(str::trim)
-        .filter(|key| !key.is_empty())
-        .map(Into::into)
-        .collect();
-    let obstacle = if !spec.resource_claims.is_empty() {
-        Some(Reason::Unsupported("device claims (resourceClaims)"))
-    } else if preferred.len() > MOST_PREFERRED_LEVELS || !preferred.iter().all(|key| Format::QualifiedName.accepts(key))
-    {
-        let rule = format!("at most {MOST_PREFERRED_LEVELS} node label keys, separated by commas");
-        Some(Reason::Malformed(format!("an annotation {PREFERRED_TOPOLOGY} that is not {rule}")))
-    } else {
-        None
+    let (preferred, obstacle) = match preferred_levels(annotation(PREFERRED_TOPOLOGY)) {
+        _ if !spec.resource_claims.is_empty() => {
+            (Vec::new(), Some(Reason::Unsupported("device claims (resourceClaims)")))
+        }
+        Ok(levels) => (levels, None),
+        Err(reason) => (Vec::new(), Some(reason)),
     };
     GroupView {
         api,
@@ -84,6 +86,8 @@ pub(super) fn read(api: GroupApi, Object { metadata, spec, status }: Object<Spec
         succeeded: annotation(SUCCEEDED).parse::<u16>().unwrap_or_default().into(),
         awaits_release: metadata.deletion_timestamp.is_some()
             && metadata.finalizers.iter().any(|it| it == PROTECTION_FINALIZER),
+        terminating: metadata.deletion_timestamp.is_some(),
+        made_for: owner::made_for(&metadata),
         uid: metadata.uid,
         version: metadata.resource_version,
         generation: metadata.generation,

@@ -3,7 +3,8 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use muster_api::names::POD_GROUP;
+use muster_api::names::{POD_GROUP, POLICIES};
+use muster_api::plan::POD_SET;
 use muster_client::{Meta, Object};
 use muster_config::Config;
 use muster_engine::{Identity, Labels, Lock, Selection, Shape, Text, Toleration};
@@ -15,7 +16,7 @@ use super::plugins::{self, annotation};
 use super::requests::{Container, ContainerStatus, Resources, Usage};
 use super::resource_list::ResourceList;
 use super::terms::{Affinity, ApiSpread, NodeSelector};
-use super::{ApiCondition, created, find_condition, node, seconds, storage};
+use super::{ApiCondition, created, find_condition, node, owner, seconds, storage};
 use crate::reason::Reason;
 use crate::view::{Condition, Phase, PodView, Reservation, Standing};
 
@@ -123,6 +124,9 @@ pub(super) fn read(Object { metadata, mut spec, status }: Object<Spec, Status>, 
     let marked = metadata.labels.get(POD_GROUP).or_else(|| metadata.annotations.get(POD_GROUP)).cloned();
     let group =
         spec.scheduling_group.take().and_then(|group| group.pod_group_name).or(marked).filter(|name| !name.is_empty());
+    let leads = if ours && group.is_none() { owner::leads(&metadata) } else { Ok(Vec::new()) };
+    let leads = leads.map_err(|reason| obstacle = Some(reason)).unwrap_or_default();
+    let is_daemon = metadata.owner_references.iter().any(|owner| &*owner.kind == "DaemonSet");
     let (priority, is_ours_to_place) = (spec.priority, ours && phase == Phase::Pending);
     let preempts = spec.preemption_policy != "Never";
     // Of any other pod only what others feel matters, and leaving out the rest lets many more share a shape.
@@ -144,6 +148,12 @@ pub(super) fn read(Object { metadata, mut spec, status }: Object<Spec, Status>, 
         nominated: Some(status.nominated_node_name).filter(|node| is_ours_to_place && !node.is_empty()),
         ours,
         group,
+        leads,
+        unadopted: None,
+        placeholder: None,
+        set: metadata.labels.get(POD_SET).filter(|set| ours && !set.is_empty()).cloned(),
+        policies: (is_ours_to_place && !is_daemon)
+            .then(|| metadata.annotations.get(POLICIES).cloned().unwrap_or_default()),
         rejected: phase == Phase::Failed
             && (status.reason.starts_with("OutOf") || REJECTIONS.contains(&&*status.reason)),
         ended: readiness.filter(|_| phase == Phase::Succeeded).and_then(|it| seconds(it.last_transition_time.as_ref())),
@@ -162,6 +172,15 @@ pub(super) fn read(Object { metadata, mut spec, status }: Object<Spec, Status>, 
         uid: metadata.uid,
         version: metadata.resource_version,
     }
+}
+
+/// What a spec that has only scheduling fields asks of a pod's node.
+pub(crate) fn constraints(spec: &Value, pod: &Identity) -> Shape {
+    let metadata = Meta { namespace: pod.namespace.clone(), labels: pod.labels.clone(), ..Meta::default() };
+    let (mut spec, mut shape) = (Spec::deserialize(spec).unwrap_or_default(), Shape::default());
+    add_what_others_feel(&mut shape, &mut spec.affinity, &metadata);
+    add_what_it_wants(&mut shape, spec, &metadata);
+    shape
 }
 
 fn reservation(pod: &Meta, config: &Config) -> Option<Reservation> {

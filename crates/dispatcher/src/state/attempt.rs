@@ -290,7 +290,7 @@ impl Dispatcher {
 
     fn store(&mut self, id: GroupId, pods: &[PodId]) {
         let member = |id: &PodId| {
-            let (pod, seat) = (&self.pods[id], self.seat_of(*id)?);
+            let (pod, seat) = (Some(&self.pods[id]).filter(|pod| pod.view.placeholder.is_none())?, self.seat_of(*id)?);
             Some(Member { name: pod.key.name.to_string(), uid: pod.view.uid.to_string(), node: seat.node.to_string() })
         };
         let (members, key) = (pods.iter().filter_map(member).collect(), &self.groups[&id].key);

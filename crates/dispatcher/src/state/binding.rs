@@ -122,6 +122,7 @@ impl Dispatcher {
     pub(super) fn turn_away(&mut self, id: PodId, reason: Arc<Reason>) {
         let attempt = self.seat_of(id).and_then(|seat| seat.attempt);
         self.unseat(id);
+        self.strike(id);
         let unit = self.unit_of(id);
         self.explain(unit, Some(Arc::clone(&reason)));
         self.back_off(unit, Backoff::AFTER_REFUSAL);

@@ -56,6 +56,7 @@ impl Dispatcher {
 
     pub(super) fn record_call(&mut self, name: &Text) -> Option<Call> {
         let pods = self.evictions.records.get(name)?.0.iter().filter_map(|pod| self.pods.get(pod));
+        let pods = pods.filter(|pod| pod.view.placeholder.is_none());
         let Some(group) = pods.clone().find_map(|pod| pod.group()).map(|group| &self.groups[&group].key) else {
             self.recorded(name);
             return None;

@@ -83,7 +83,8 @@ impl Dispatcher {
         let gist = |group: &Group| {
             group.view().map(|it| (it.uid.clone(), it.generation, it.preferred.clone(), it.obstacle.clone()))
         };
-        let before = gist(group);
+        let maker = |group: &Group| group.view().and_then(|view| view.made_for.clone());
+        let (before, old_owner) = (gist(group), maker(group));
         match (group.views.iter().position(|known| known.api == api), view) {
             (Some(index), Some(view)) => group.views[index] = view,
             (Some(index), None) => _ = group.views.remove(index),
@@ -92,15 +93,17 @@ impl Dispatcher {
         if starting {
             group.succeeded = group.succeeded.max(group.view().map_or(0, |view| view.succeeded));
         }
-        let after = gist(group);
+        let (after, owner) = (gist(group), maker(group));
         if after.as_ref().map(|gist| &gist.0) != before.as_ref().map(|gist| &gist.0) {
             (group.started, group.pledged, group.disrupted, group.starves_at) = (false, None, None, None);
         }
         let priority = group.view().and_then(|view| view.priority).unwrap_or(i32::MAX);
         self.tenures.note(Unit::Group(id), Some(priority));
         self.dirty.insert(Unit::Group(id));
+        let parent = group.view().and_then(|view| view.parent.clone());
+        old_owner.filter(|old| Some(old) != owner.as_ref()).inspect(|old| self.note_made(old, &key.name, false));
+        owner.inspect(|owner| self.note_made(owner, &key.name, true));
         if after != before {
-            let parent = group.view().and_then(|view| view.parent.clone());
             let parent = parent.map(|name| self.ensure_group(GroupKind::Composite, Key { name, ..key }));
             // Both the tree that it leaves and the one that it joins.
             self.disturb(Unit::Group(self.top(id)));

@@ -28,6 +28,10 @@ impl<T: Eq + Hash> Interner<T> {
         (number, *users == 1)
     }
 
+    pub(super) fn get(&self, number: u64) -> Arc<T> {
+        Arc::clone(&self.values[&number].0)
+    }
+
     /// Returns whether that was the last use.
     pub(super) fn release(&mut self, number: u64) -> bool {
         let Some((value, users)) = self.values.get_mut(&number) else { return false };

@@ -42,6 +42,14 @@ impl Ledger {
         self.nodes[id as usize].name.clone()
     }
 
+    pub(super) fn nodes(&self) -> impl Iterator<Item = (NodeId, &Text)> {
+        self.nodes.iter().map(|(id, seats)| (id as NodeId, &seats.name))
+    }
+
+    pub(super) fn shape(&self, pod: Pod) -> Arc<Shape> {
+        self.shapes.get(pod.shape.0)
+    }
+
     pub(super) fn node_id(&self, name: &Text) -> Option<NodeId> {
         self.node_ids.get(name).copied()
     }

@@ -1,14 +1,19 @@
 //! What goes into the state machine, and what comes out.
 
 use std::collections::BTreeSet;
+use std::sync::Arc;
 use std::time::Duration;
 
 use muster_api::placement::PlacementSpec;
 use muster_client::Key;
 use muster_engine::{Group, Labels, Lane, Node, Outcome, PodId, Quantities, Supply, Text};
+use muster_proto::planner::SchedulePlanRequest;
 
 use super::GroupId;
-use crate::view::{BudgetView, ClaimView, ClassView, Condition, GroupApi, GroupView, PodView, VolumeView};
+use crate::view::{
+    BudgetView, ClaimView, ClassView, Condition, Entries, GroupApi, GroupView, Made, OwnerKey, OwnerView, PlanView,
+    PlannerView, PodView, TriggerView, VolumeView,
+};
 
 /// Names one stream from one shard.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -27,6 +32,10 @@ pub(crate) enum Seen {
     Budget(Option<BudgetView>),
     /// Whether it says that its pods can be preempted.
     PriorityClass(bool),
+    /// With the index of its framework.
+    Owner(usize, Option<OwnerView>),
+    Policy(Option<muster_admission::Policy>),
+    Planning(PlanningSeen),
     /// Only from the first list.
     Placement(Option<PlacementSpec>),
     /// Whether this policy or webhook could refuse a binding.
@@ -44,15 +53,24 @@ pub(crate) enum StorageSeen {
 }
 
 #[derive(Debug)]
+pub(crate) enum PlanningSeen {
+    Trigger(Option<TriggerView>),
+    Plan(Option<PlanView>),
+    Planner(Option<PlannerView>),
+}
+
+#[derive(Debug)]
 pub(crate) enum Event {
-    /// The paths of all the collections that are followed. It comes before anything from them.
-    Following(BTreeSet<String>),
+    /// The paths of all the collections that are followed, and those of groups. It comes before anything from them.
+    Following(BTreeSet<String>, Vec<GroupApi>),
     /// All of the collection at this path has been seen.
     Listed(String),
     Seen(Key, Box<Seen>),
     Shard(ShardId, ShardEvent),
     /// Every [`Action::Write`] is answered by exactly one of these.
     Written(Job, Written),
+    /// Every [`Action::Consult`] is answered by exactly one of these.
+    Advised(Key, Result<Entries, String>),
 }
 
 #[derive(Debug)]
@@ -72,6 +90,8 @@ pub(crate) enum Action {
     Send(ShardId, ToShard),
     Disconnect(ShardId),
     Write(Job, Call),
+    /// Ask the external planners at these addresses, on behalf of this plan.
+    Consult(Key, Vec<String>, SchedulePlanRequest),
 }
 
 #[derive(Debug)]
@@ -128,6 +148,25 @@ pub(crate) enum Job {
     ReportGroup(GroupId),
     Remember(GroupId),
     Release(GroupId),
+    /// Find out whether this pod's owner exists.
+    LookUp(PodId, OwnerKey),
+    /// Make, resize or delete the group of this name for an owner.
+    Make(OwnerKey, Text),
+    Warn(Arc<Warning>),
+    /// Write the SchedulePlan of this name.
+    Plan(Key),
+    /// Release the set whose plan has this name.
+    Trigger(Key),
+}
+
+/// An Event about an object.
+#[derive(Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(crate) struct Warning {
+    pub api_version: String,
+    pub kind: &'static str,
+    pub key: Key,
+    pub uid: Text,
+    pub message: String,
 }
 
 /// One object, as it was last seen.
@@ -178,6 +217,30 @@ pub(crate) enum Call {
         group: Subject,
         edit: GroupEdit,
     },
+    /// Done if the owner exists, with this UID if one is given, and stale if not.
+    LookUp(OwnerKey, Option<Text>),
+    Make {
+        api: GroupApi,
+        name: Text,
+        group: Made,
+        /// Whether the Workload is to be written first.
+        with_workload: bool,
+    },
+    /// Delete a group that Muster made, and its Workload if that is named.
+    Unmake {
+        api: GroupApi,
+        group: Subject,
+        workload: Option<Text>,
+    },
+    Warn(Arc<Warning>),
+    /// Create a plan, given no UID, or else replace its entries, or delete it given none.
+    Plan {
+        plan: Subject,
+        set: Text,
+        entries: Entries,
+    },
+    /// Set a trigger's state to Schedule.
+    Trigger(Subject),
 }
 
 #[derive(Clone, Debug, PartialEq)]

@@ -10,6 +10,7 @@
 //!   not to have happened. No timer releases it.
 //! - No member of a gang is bound before the gang's Placement is stored. See `attempt`.
 
+mod adoption;
 mod attempt;
 mod binding;
 mod evictions;
@@ -19,6 +20,7 @@ mod interner;
 mod ledger;
 mod line;
 mod messages;
+mod plans;
 mod pods;
 mod preemption;
 mod proposals;
@@ -27,6 +29,7 @@ mod reports;
 mod reservations;
 mod roster;
 mod shards;
+mod steering;
 mod tenures;
 mod timers;
 mod tree;
@@ -55,7 +58,7 @@ use self::shards::Shards;
 use self::timers::Timers;
 use self::volumes::Volumes;
 use self::writes::Writes;
-use crate::view::GroupKind;
+use crate::view::{GroupKind, OwnerKey};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(crate) struct GroupId(u64);
@@ -116,6 +119,11 @@ pub(crate) struct Dispatcher {
     groups: HashMap<GroupId, Group>,
     namespace_labels: HashMap<Text, Labels>,
     volumes: Volumes,
+    adoption: adoption::Adoption,
+    sets: plans::Sets,
+    policies: muster_admission::Policies,
+    /// The pods made since this second may have missed a policy that has just been seen.
+    steer_since: Option<i64>,
     tenures: tenures::Tenures,
     holds: holds::Holds,
     evictions: evictions::Evictions,
@@ -151,6 +159,10 @@ impl Dispatcher {
             groups: HashMap::default(),
             namespace_labels: HashMap::default(),
             volumes: Volumes::default(),
+            adoption: Default::default(),
+            sets: Default::default(),
+            policies: Default::default(),
+            steer_since: None,
             tenures: Default::default(),
             holds: Default::default(),
             evictions: Default::default(),
@@ -189,7 +201,10 @@ impl Dispatcher {
     pub(crate) fn handle(&mut self, now: Instant, event: Event) {
         self.now = now;
         match event {
-            Event::Following(paths) => self.unlisted = Some(paths),
+            Event::Following(paths, apis) => {
+                self.adoption.api = apis.into_iter().find(|api| api.kind == GroupKind::Pods).unwrap_or_default();
+                self.unlisted = Some(paths);
+            }
             Event::Listed(path) => {
                 if self.unlisted.as_mut().is_some_and(|unlisted| unlisted.remove(&path)) && self.is_ready() {
                     self.recount_succeeded();
@@ -204,6 +219,7 @@ impl Dispatcher {
             }
             Event::Shard(shard, ShardEvent::Left) => self.drop_shard(shard),
             Event::Written(job, result) => self.written(job, result),
+            Event::Advised(set, advice) => self.take_advice(&set, advice),
         }
     }
 
@@ -215,6 +231,10 @@ impl Dispatcher {
         }
         if self.is_ready() {
             self.review_claims();
+            self.review_policies();
+            while let Some(set) = self.sets.reviews.pop_due(now) {
+                self.review_set(set);
+            }
             for (name, spec) in std::mem::take(&mut self.inherited) {
                 if spec.victims.is_empty() { self.resume(name, spec) } else { self.resume_evictions(name, &spec) }
             }
@@ -240,6 +260,9 @@ impl Dispatcher {
     /// When to call [`Dispatcher::advance`] again if nothing happens.
     pub(crate) fn deadline(&self) -> Option<Instant> {
         [
+            // Following a plan commits, as late as when units are handed out.
+            self.dirty.first().map(|_| self.now).filter(|_| self.is_ready()),
+            self.sets.reviews.next().filter(|_| self.is_ready()),
             self.alarms.next(),
             self.holds.deadlines.next().filter(|_| self.is_ready()),
             self.tenures.protections.next(),
@@ -261,6 +284,9 @@ impl Dispatcher {
             Seen::Group(api, group) => self.observe_group(api, key, group),
             Seen::Storage(seen) => self.observe_storage(key, seen),
             Seen::Budget(budget) => self.observe_budget(key, budget),
+            Seen::Owner(framework, view) => self.observe_owner(OwnerKey { framework, key }, view),
+            Seen::Policy(policy) => self.observe_policy(key, policy),
+            Seen::Planning(seen) => self.observe_planning(key, seen),
             Seen::Placement(spec) => self.inherited.extend(spec.map(|spec| (key.name, spec))),
             Seen::Admission(resource, true) => _ = self.bind_guards.insert((resource, key)),
             Seen::Admission(resource, false) => _ = self.bind_guards.remove(&(resource, key)),
@@ -277,6 +303,9 @@ impl Dispatcher {
     fn review(&mut self) {
         loop {
             self.review_claims();
+            while let Some(owner) = self.adoption.dirty.pop_first() {
+                self.review_owner(owner);
+            }
             match self.dirty.pop_first() {
                 Some(Unit::Pod(id)) => self.review_pod(id),
                 Some(Unit::Group(id)) => self.review_groups(id),
@@ -303,8 +332,14 @@ impl Dispatcher {
                 Job::ReportGroup(group) => self.group_report(*group),
                 Job::Remember(group) => self.remember_call(*group),
                 Job::Release(group) => self.release_call(*group),
+                Job::LookUp(pod, owner) => self.lookup_call(*pod, owner),
+                Job::Make(owner, name) => self.make_call(owner, name),
+                Job::Warn(warning) => Some(Call::Warn(Arc::clone(warning))),
+                Job::Plan(set) => self.plan_call(set),
+                Job::Trigger(set) => self.trigger_call(set),
             };
             match call {
+                Some(call) if let Some(result) = self.pretend(&call) => self.written(job, result),
                 Some(call) => {
                     self.writes.note_call(self.now);
                     self.actions.push(Action::Write(job, call));
@@ -326,6 +361,9 @@ impl Dispatcher {
             Job::DryRun(pod) => self.dry_ran(pod, result),
             Job::Provide(claim) => self.provided(&claim, result),
             Job::Store(group) => self.stored(group, result),
+            Job::LookUp(pod, owner) if wait.is_none() => self.looked_up(pod, owner, &result),
+            Job::Make(owner, name) => self.made(&owner, &name, result),
+            Job::Plan(set) => self.planned(&set, &result),
             Job::Record(name) if wait.is_none() => self.recorded(&name),
             Job::Preempt(pod) if wait.is_none() => {
                 self.totals.preempted += u64::from(result == Written::Done);

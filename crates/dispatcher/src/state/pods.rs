@@ -28,6 +28,8 @@ pub(super) struct Pod {
     membership: Option<(GroupId, Membership)>,
     /// Why it waits, if that is its own affair and not its group's.
     pub reason: Option<Arc<Reason>>,
+    /// Why its pod set holds it back.
+    pub unplanned: Option<Arc<Reason>>,
     pub reported: Option<Instant>,
     pub backoff: Backoff,
     /// Its part in a preemption.
@@ -54,7 +56,13 @@ impl Pod {
 
     /// What stops it from being scheduled, however much room there is.
     pub(super) fn obstacle(&self) -> Option<&Arc<Reason>> {
-        self.view.obstacle.as_ref().or(if let Readiness::Blocked(reason) = &self.volumes { Some(reason) } else { None })
+        self.own_obstacle().or(self.unplanned.as_ref())
+    }
+
+    /// The same, apart from its pod set.
+    pub(super) fn own_obstacle(&self) -> Option<&Arc<Reason>> {
+        let claim = if let Readiness::Blocked(reason) = &self.volumes { Some(reason) } else { None };
+        self.view.obstacle.as_ref().or(self.view.unadopted.as_ref()).or(claim)
     }
 
     /// The node that it is known to be bound to.
@@ -65,7 +73,7 @@ impl Pod {
         }
     }
 
-    fn occupies(&self) -> Option<&Text> {
+    pub(super) fn occupies(&self) -> Option<&Text> {
         match &self.view.phase {
             Phase::Bound(node) | Phase::Nominated(node) => Some(node),
             Phase::Pending => self.seat.as_ref().map(|seat| &seat.node),
@@ -87,6 +95,11 @@ impl Pod {
     }
 }
 
+/// A pod that joins a set waits until the set has been looked at.
+fn unplanned(view: &PodView) -> Option<Arc<Reason>> {
+    view.set.clone().map(|set| Arc::new(Reason::Unreleased(set)))
+}
+
 impl Dispatcher {
     pub(super) fn observe_pod(&mut self, key: Key, view: Option<PodView>) {
         let mut known = self.pod_ids.get(&key).copied();
@@ -100,39 +113,57 @@ impl Dispatcher {
         if let Some(id) = known.take_if(|id| view.as_ref().is_none_or(|view| view.uid != self.pods[id].view.uid)) {
             self.remove_pod(id);
         }
-        let Some(mut view) = view else { return };
-        let Some((id, pod)) = known.and_then(|id| Some((id, self.pods.get_mut(&id)?))) else {
-            let id = PodId(self.next_serial());
-            self.volumes.note_user(id, &view.claims, true);
-            let stage = Stage::of(&view, None);
-            let (engine, volumes) = self.introduce(id, &mut view, stage);
-            self.pod_ids.insert(key.clone(), id);
-            let backoff = Backoff::default();
-            self.pods.insert(
-                id,
-                Pod {
-                    key,
-                    view,
-                    engine,
-                    volumes,
-                    seat: None,
-                    membership: None,
-                    reason: None,
-                    reported: None,
-                    backoff,
-                    displacement: Displacement::None,
-                },
-            );
-            return self.account(id, true);
-        };
-        // A running pod cannot shelter in another group by changing its labels.
-        if matches!(pod.view.phase, Phase::Bound(_)) {
-            view.group.clone_from(&pod.view.group);
+        match (known, view) {
+            (None, Some(view)) => self.add_pod(key, view),
+            (Some(id), Some(view)) => self.update_pod(id, view),
+            (_, None) => {}
         }
+    }
+
+    fn add_pod(&mut self, key: Key, mut view: PodView) {
+        let id = PodId(self.next_serial());
+        self.adoption.count(id, &view, 1, &self.config);
+        (view.group, view.unadopted) = self.adoption.resolve(id, &view);
+        self.note_membership(id, &key, None, view.set.as_ref());
+        self.volumes.note_user(id, &view.claims, true);
+        let stage = Stage::of(&view, None);
+        let (engine, volumes) = self.introduce(id, &mut view, stage);
+        self.pod_ids.insert(key.clone(), id);
+        let pod = Pod {
+            unplanned: unplanned(&view),
+            key,
+            view,
+            engine,
+            volumes,
+            seat: None,
+            membership: None,
+            reason: None,
+            reported: None,
+            backoff: Backoff::default(),
+            displacement: Displacement::None,
+        };
+        self.pods.insert(id, pod);
+        self.account(id, true);
+    }
+
+    fn update_pod(&mut self, id: PodId, mut view: PodView) {
+        let (key, old) = (self.pods[&id].key.clone(), &self.pods[&id].view);
+        // A running pod cannot shelter in another group by changing its labels.
+        if matches!(old.phase, Phase::Bound(_)) || (!view.leads.is_empty() && view.leads == old.leads) {
+            (view.group, view.leads) = (old.group.clone(), old.leads.clone());
+        }
+        self.adoption.recount(id, old, &view, &self.config);
+        (view.group, view.unadopted) = self.adoption.resolve(id, &view);
+        self.note_membership(id, &key, old.set.clone().as_ref(), view.set.as_ref());
+        let Some(pod) = self.pods.get_mut(&id) else { return };
         let old = std::mem::replace(&mut pod.view, view);
-        let asks_anew = old.obstacle != pod.view.obstacle || old.group != pod.view.group;
+        if old.set != pod.view.set {
+            pod.unplanned = unplanned(&pod.view);
+        }
+        let has_moved = old.group != pod.view.group || old.unadopted != pod.view.unadopted || old.set != pod.view.set;
+        let asks_anew = has_moved || old.obstacle != pod.view.obstacle;
         // A seat that was taken for another group, or before the pod was deleted, must not be used.
-        let void = pod.is_terminating() || old.group != pod.view.group;
+        let void = pod.is_terminating() || has_moved;
         let rejected_from = pod.group().filter(|_| pod.view.rejected && !old.rejected);
         let leaves_seat =
             pod.seat.as_ref().is_some_and(|seat| pod.view.phase != Phase::Pending || (void && seat.is_revocable()));
@@ -172,6 +203,9 @@ impl Dispatcher {
         self.settle_member(id);
         let Some(pod) = self.pods.remove(&id) else { return };
         self.pod_ids.remove(&pod.key);
+        self.adoption.count(id, &pod.view, -1, &self.config);
+        self.adoption.forget_pod(id);
+        self.note_membership(id, &pod.key, pod.view.set.as_ref(), None);
         pod.view.reservation.iter().for_each(|it| _ = self.heirs.remove(&(it.index.clone(), id)));
         self.ledger.seat(pod.engine, None);
         self.ledger.release(pod.engine);
@@ -182,13 +216,14 @@ impl Dispatcher {
         self.volumes.note_user(id, &pod.view.claims, false);
     }
 
-    /// Makes a pod known to the engine, with what its namespace and its claims add to it.
+    /// Makes a pod known to the engine, with what its namespace, its claims and its policies add to it.
     fn introduce(&mut self, id: PodId, view: &mut PodView, stage: Stage) -> (engine::Pod, Readiness) {
         let labels = self.namespace_labels.get(&view.identity.namespace);
         if let Some(labels) = labels.filter(|labels| **labels != view.identity.namespace_labels) {
             Arc::make_mut(&mut view.identity).namespace_labels = labels.clone();
         }
         let (mut adapted, readiness) = self.volumes.resolve(view, stage);
+        self.steer(view, &mut adapted);
         // A kubelet enforces whatever it advertises, so only what no node has can be ignored.
         let is_ignored =
             |name: &Text| self.config.policy(view.policy).fit.ignores(name) && !self.advertised.contains(name);
@@ -217,7 +252,8 @@ impl Dispatcher {
     pub(super) fn account(&mut self, id: PodId, asks_anew: bool) {
         let pod = &self.pods[&id];
         let node = self.ledger.seat(pod.engine, pod.occupies());
-        let part = Membership { role: pod.role(node), ours: pod.view.ours, priority: pod.view.priority };
+        let (PodView { ours, priority, .. }, placeholder) = (&pod.view, pod.view.placeholder.is_some());
+        let part = Membership { role: pod.role(node), ours: *ours, placeholder, priority: *priority };
         let key = pod.view.group.clone().map(|name| Key { namespace: pod.key.namespace.clone(), name });
         // A pod that was parked and has been placed by someone else must not be asked about again.
         let leaves_the_queue = !pod.is_unplaced();
@@ -269,5 +305,6 @@ impl Dispatcher {
         }
         self.plan_pod_report(id);
         self.plan_nomination(id);
+        self.plan_lookup(id);
     }
 }

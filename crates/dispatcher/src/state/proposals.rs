@@ -23,6 +23,9 @@ impl Dispatcher {
 
     pub(super) fn take_decisions(&mut self, shard: ShardId, sequence: u64, outcomes: Vec<Outcome>) {
         self.shards.heard(shard, self.now);
+        if let Some(inquiry) = self.shards.take_inquiry(shard) {
+            return self.take_answer(inquiry, outcomes.into_iter().next());
+        }
         let Some(mut batch) = self.shards.take_batch(shard) else { return };
         if (sequence, outcomes.len()) != (batch.sequence, batch.units.len()) {
             self.take_back(batch.units.into_iter());
@@ -62,7 +65,13 @@ impl Dispatcher {
     }
 
     /// Commits the part of a proposal whose pods still wait, if that is enough and still fits. Returns its size.
-    fn accept(&mut self, unit: Unit, request: &Group, proposal: &[(PodId, NodeId)], borrowed: &[PodId]) -> usize {
+    pub(super) fn accept(
+        &mut self,
+        unit: Unit,
+        request: &Group,
+        proposal: &[(PodId, NodeId)],
+        borrowed: &[PodId],
+    ) -> usize {
         let Some((placements, choices)) =
             self.check(request, proposal, &[&self.holds.stand_ins(unit), borrowed].concat())
         else {

@@ -8,7 +8,8 @@ use muster_engine::PodId;
 
 use super::evictions::PREEMPTED;
 use super::groups::Group;
-use super::{Call, Dispatcher, GroupEdit, GroupId, Job, Report, Subject, Unit};
+use super::pods::Pod;
+use super::{Call, Dispatcher, GroupEdit, GroupId, Job, Report, Subject, Unit, Warning};
 use crate::reason::Reason;
 use crate::view::{Condition, GroupKind};
 
@@ -78,14 +79,18 @@ impl Dispatcher {
     fn due_pod_report(&self, id: PodId) -> Option<Report> {
         let pod =
             self.pods.get(&id).filter(|pod| pod.is_unplaced() || (pod.seat.is_some() && pod.bound_to().is_none()))?;
-        let reason = match pod.group() {
+        // kube-apiserver itself says that a pod is gated.
+        let reason = self.reason_of(pod).filter(|reason| ***reason != Reason::Gated)?;
+        report(reason.condition(0, false), pod.view.condition.as_ref())
+    }
+
+    fn reason_of<'a>(&'a self, pod: &'a Pod) -> Option<&'a Arc<Reason>> {
+        match pod.group() {
             _ if pod.seat.is_some() => pod.reason.as_ref(),
             _ if pod.obstacle().is_some() => pod.obstacle(),
             Some(group) => self.groups[&group].reason.as_ref(),
             None => pod.reason.as_ref(),
-        };
-        // kube-apiserver itself says that a pod is gated.
-        report(reason.filter(|reason| ***reason != Reason::Gated)?.condition(0, false), pod.view.condition.as_ref())
+        }
     }
 
     pub(super) fn plan_pod_report(&mut self, id: PodId) {
@@ -97,6 +102,13 @@ impl Dispatcher {
 
     pub(super) fn pod_report(&mut self, id: PodId) -> Option<Call> {
         let report = self.due_pod_report(id)?;
+        let pod = &self.pods[&id];
+        let is_malformed = self.reason_of(pod).is_some_and(|reason| matches!(**reason, Reason::Malformed(_)));
+        if is_malformed && pod.view.placeholder.is_none() {
+            let (key, uid, message) = (pod.key.clone(), pod.view.uid.clone(), report.condition.message.clone());
+            let warning = Warning { api_version: "v1".into(), kind: "Pod", key, uid, message };
+            self.writes.report(Job::Warn(Arc::new(warning)), self.now, self.now);
+        }
         let pod = self.pods.get_mut(&id)?;
         pod.reported = Some(self.now);
         Some(Call::ReportPod { pod: pod.subject(), report })

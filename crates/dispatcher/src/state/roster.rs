@@ -25,6 +25,7 @@ pub(super) enum Role {
 pub(super) struct Membership {
     pub role: Role,
     pub ours: bool,
+    pub placeholder: bool,
     pub priority: i32,
 }
 
@@ -42,18 +43,26 @@ pub(super) struct Roster {
     pub foreign: i32,
     /// The pods that have not ended, members or not.
     pub unfinished: i32,
-    pub pods: i32,
+    pub pods: BTreeSet<PodId>,
+    /// How many of them only keep room for a pod to come.
+    pub placeholders: i32,
 }
 
 impl Roster {
     /// Counts a pod in, or out again given -1.
-    pub(super) fn count(&mut self, pod: PodId, Membership { role, ours, priority }: Membership, sign: i32) {
-        self.pods += sign;
+    pub(super) fn count(
+        &mut self,
+        pod: PodId,
+        Membership { role, ours, placeholder, priority }: Membership,
+        sign: i32,
+    ) {
+        let toggle = |set: &mut BTreeSet<PodId>| if sign > 0 { set.insert(pod) } else { set.remove(&pod) };
+        toggle(&mut self.pods);
+        self.placeholders += if placeholder { sign } else { 0 };
         if matches!(role, Role::Succeeded | Role::Failed) {
             return;
         }
         self.unfinished += sign;
-        let toggle = |set: &mut BTreeSet<PodId>| if sign > 0 { set.insert(pod) } else { set.remove(&pod) };
         match role {
             Role::Waiting => _ = toggle(&mut self.waiting),
             Role::Held => _ = toggle(&mut self.held),

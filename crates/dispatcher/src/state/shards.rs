@@ -7,6 +7,7 @@ use std::time::{Duration, Instant};
 
 use muster_engine::{Change, Lane, Mandate, NodeId, Text};
 
+use super::plans::Inquiry;
 use super::queue::News;
 use super::{Action, Dispatcher, ShardId, ShardOverview, ToShard, Unit};
 use crate::reason::Reason;
@@ -33,6 +34,7 @@ struct Shard {
     /// The number of the last batch that it was given.
     last_batch: u64,
     batch: Option<Batch>,
+    inquiry: Option<Inquiry>,
 }
 
 /// Units that a shard is deciding.
@@ -71,6 +73,10 @@ impl Shards {
         self.all.get_mut(&id)?.batch.take()
     }
 
+    pub(super) fn take_inquiry(&mut self, id: ShardId) -> Option<Inquiry> {
+        self.all.get_mut(&id)?.inquiry.take()
+    }
+
     pub(super) fn silent(&self, now: Instant) -> Vec<ShardId> {
         self.all.iter().filter(|(_, shard)| shard.expiry() <= now).map(|(id, _)| *id).collect()
     }
@@ -91,7 +97,7 @@ impl Shards {
     /// Of the shards that serve a sub-cluster, the one that has been idle longest, and its lane.
     fn idle(&self, sub_cluster: &Text) -> Option<(ShardId, Lane)> {
         let serving = self.all.iter().filter(|(_, shard)| shard.serves(sub_cluster));
-        let idle = serving.clone().zip(0..).filter(|((_, shard), _)| shard.batch.is_none());
+        let idle = serving.clone().zip(0..).filter(|((_, shard), _)| shard.is_idle());
         let ((id, _), index) = idle.min_by_key(|((_, shard), _)| shard.last_batch)?;
         Some((*id, Lane { index, count: serving.count() as u32 }))
     }
@@ -109,6 +115,10 @@ impl Shards {
 }
 
 impl Shard {
+    fn is_idle(&self) -> bool {
+        self.batch.is_none() && self.inquiry.is_none()
+    }
+
     fn serves(&self, sub_cluster: &Text) -> bool {
         self.sub_clusters.is_empty() || self.sub_clusters.contains(sub_cluster)
     }
@@ -144,13 +154,24 @@ impl Dispatcher {
         let unsent = self.ledger.cluster().snapshot().collect();
         self.shards.all.insert(
             id,
-            Shard { name, sub_clusters, decided: 0, heard: self.now, unsent, sent: 0, last_batch: 0, batch: None },
+            Shard {
+                name,
+                sub_clusters,
+                decided: 0,
+                heard: self.now,
+                unsent,
+                sent: 0,
+                last_batch: 0,
+                batch: None,
+                inquiry: None,
+            },
         );
     }
 
     pub(super) fn drop_shard(&mut self, id: ShardId) {
         let Some(shard) = self.shards.all.remove(&id) else { return };
         self.actions.push(Action::Disconnect(id));
+        self.sets.inquiries.extend(shard.inquiry);
         self.take_back(shard.batch.iter().flat_map(|batch| batch.units.iter().copied()));
     }
 
@@ -201,9 +222,28 @@ impl Dispatcher {
 
     /// Gives each idle shard a batch, taking the sub-clusters in turn.
     pub(super) fn hand_out(&mut self) {
-        while self.shards.all.values().any(|shard| shard.batch.is_none())
+        self.hand_out_inquiry();
+        while self.shards.all.values().any(Shard::is_idle)
             && self.queue.sub_clusters().iter().any(|sub_cluster| self.hand_out_batch(sub_cluster))
         {}
+    }
+
+    /// One at a time, so that plans never take every shard from the queue.
+    fn hand_out_inquiry(&mut self) {
+        let mut waiting = self.sets.inquiries.iter().enumerate();
+        let next = waiting.find_map(|(index, inquiry)| Some((index, self.shards.idle(&inquiry.sub_cluster)?.0)));
+        let next = next.filter(|_| self.shards.all.values().all(|shard| shard.inquiry.is_none()));
+        let Some((mut inquiry, id)) = next.and_then(|(index, id)| Some((self.sets.inquiries.remove(index)?, id)))
+        else {
+            return;
+        };
+        let (request, pinned) = self.pose(&mut inquiry);
+        self.share_journal();
+        let Some(shard) = self.shards.all.get_mut(&id) else { return };
+        shard.flush(id, self.epoch, &mut self.actions);
+        shard.inquiry = Some(inquiry);
+        self.actions.push(Action::Send(id, ToShard::Batch { units: vec![request], lane: None }));
+        pinned.into_iter().for_each(|pod| self.ledger.release(pod));
     }
 
     pub(super) fn explain_unserved(&mut self) {
@@ -239,6 +279,9 @@ impl Dispatcher {
         {
             self.queue.hand_out(sub_cluster);
             let mut request = self.request(rank.unit).unwrap_or_default();
+            if self.follow_plan(rank.unit, &request) {
+                continue;
+            }
             let members = request.all_pods();
             request.mandate = self.mandate(rank.unit, rank.priority, &members);
             request.held = self.holds.stand_ins(rank.unit);
@@ -262,8 +305,8 @@ impl Dispatcher {
         let mandates: Vec<_> = requests.iter().map(|request| request.mandate.clone()).collect();
         if mandates.iter().any(Option::is_some) {
             self.update_tenures();
-            self.share_journal();
         }
+        self.share_journal();
         let Some(shard) = self.shards.all.get_mut(&id) else { return false };
         shard.decided += units.len() as u64;
         shard.flush(id, self.epoch, &mut self.actions);

@@ -151,7 +151,7 @@ impl Dispatcher {
         self.has_work(&tree, &held).then(|| self.group_request(root, &held))
     }
 
-    fn group_request(&self, id: GroupId, held: &Held) -> engine::Group {
+    pub(super) fn group_request(&self, id: GroupId, held: &Held) -> engine::Group {
         let group = &self.groups[&id];
         let (topology, preferred) =
             group.view().map(|view| (view.topology.clone(), view.preferred.clone())).unwrap_or_default();
@@ -193,6 +193,7 @@ impl Dispatcher {
             return self.withdraw(unit);
         }
         self.advance_attempt(root);
+        self.review_placeholders(root);
         let tree = self.tree(root);
         self.forget_ended_runs(&tree);
         let (held, priority) = (self.held(&tree), self.priority(&tree));
@@ -212,7 +213,11 @@ impl Dispatcher {
         if let Some(until) = group.backoff.pending(self.now) {
             self.alarms.set(unit, until);
         }
-        if group.view().is_none() && group.roster.pods == 0 && group.children.is_empty() && group.attempt.is_none() {
+        if group.view().is_none()
+            && group.roster.pods.is_empty()
+            && group.children.is_empty()
+            && group.attempt.is_none()
+        {
             self.group_ids.remove(&(group.kind, group.key.clone()));
             self.groups.remove(&root);
             self.tenures.note(unit, None);

@@ -98,16 +98,7 @@ fn on_create(pod: &mut Value) {
     if !pod["spec"]["schedulingGates"].is_null() {
         pod["status"]["conditions"] = json!([{ "type": SCHEDULED, "status": "False", "reason": "SchedulingGated" }]);
     }
-    // A limit is also the request, unless there is one. People write GPUs this way.
-    for list in ["/spec/containers", "/spec/initContainers"] {
-        for container in pod.pointer_mut(list).and_then(Value::as_array_mut).into_iter().flatten() {
-            for (name, limit) in container["resources"]["limits"].as_object().cloned().into_iter().flatten() {
-                if container["resources"]["requests"][&name].is_null() {
-                    container["resources"]["requests"][name] = limit;
-                }
-            }
-        }
-    }
+    muster_api::pod::request_limits(pod);
 }
 
 /// Only a pod that is running has anything to wind up.

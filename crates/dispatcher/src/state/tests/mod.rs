@@ -1,10 +1,13 @@
 //! The state machine in a simulated world. See [`world::World`].
 
 mod accounting;
+mod adoption;
 mod commits;
+mod plans;
 mod preemption;
 mod profiles;
 mod scheduling;
+mod steering;
 mod sub_clusters;
 mod trees;
 mod volumes;

@@ -3,11 +3,7 @@
 use super::*;
 
 fn annotated(name: &str, value: &str) -> Value {
-    json!({ "metadata": { "annotations": { format!("godel.bytedance.com/{name}"): value } } })
-}
-
-fn labelled(key: &str, value: &str) -> Value {
-    json!({ "metadata": { "labels": { key: value } } })
+    super::annotated(&format!("godel.bytedance.com/{name}"), value)
 }
 
 fn plugins(role: &str, name: &str) -> Value {

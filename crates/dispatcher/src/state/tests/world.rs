@@ -7,13 +7,14 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use muster_api::meta::Lenient;
-use muster_api::names::SUCCEEDED;
+use muster_api::names::{SCHEDULING_GROUP, SUCCEEDED};
 use muster_api::placement::PlacementSpec;
 use muster_client::{Key, Meta};
 use muster_config::Config;
 use muster_e2e::checker;
-use muster_e2e::objects::{With, collection};
+use muster_e2e::objects::{With, collection, plan};
 use muster_engine::{Planner, Text};
+use muster_proto::planner::SchedulePlanRequest;
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
@@ -22,6 +23,7 @@ use crate::observe;
 use crate::state::*;
 use crate::view::{GroupApi, GroupKind};
 
+pub(super) const PLAN: &str = "SchedulePlan";
 pub(super) const CLAIM: &str = "PersistentVolumeClaim";
 pub(super) const VOLUME: &str = "PersistentVolume";
 
@@ -32,13 +34,19 @@ type Reader = Box<dyn Fn(Option<&Value>) -> Seen>;
 struct Readers(BTreeMap<String, Reader>);
 
 impl observe::Follower for Readers {
-    fn follow<T: DeserializeOwned>(&mut self, path: String, _: bool, read: impl Fn(Option<T>) -> Seen + 'static) {
+    fn follow<T: DeserializeOwned>(
+        &mut self,
+        path: String,
+        _: observe::Presence,
+        read: impl Fn(Option<T>) -> Seen + 'static,
+    ) {
         self.0.insert(plural(&path), Box::new(move |object| read(object.map(|json| T::deserialize(json).unwrap()))));
     }
 }
 
 fn plural(collection: &str) -> String {
-    collection.rsplit('/').next().unwrap().into()
+    let (plural, group) = (collection.rsplit('/').next().unwrap(), collection.split('/').nth(2).unwrap());
+    if plural == "podgroups" && group != SCHEDULING_GROUP { format!("{plural}.{group}") } else { plural.into() }
 }
 
 type Interference = Box<dyn FnMut(&Call) -> Option<Written>>;
@@ -74,6 +82,8 @@ pub(super) struct World {
     pub decided: usize,
     /// Whether an evicted pod stays, terminating, until the test deletes it.
     pub graceful: bool,
+    /// What external planners have been asked, and have not answered.
+    pub questions: Vec<(Key, Vec<String>, SchedulePlanRequest)>,
 }
 
 impl World {
@@ -101,6 +111,7 @@ impl World {
             log: Vec::new(),
             decided: 0,
             graceful: false,
+            questions: Vec::new(),
         };
         let groups = [GroupKind::Pods, GroupKind::Composite].map(|kind| GroupApi { kind, version: "v1alpha3" });
         observe::collections(config, &groups, &mut world.readers);
@@ -140,7 +151,8 @@ impl World {
             .chain(["placements".into()])
             .map(|plural| (plural, VecDeque::new()))
             .collect();
-        self.tell(Event::Following(self.watches.keys().cloned().collect()));
+        let api = GroupApi { kind: GroupKind::Pods, version: "v1alpha3" };
+        self.tell(Event::Following(self.watches.keys().cloned().collect(), vec![api]));
         self.objects.clone().values().for_each(|object| self.announce(object, false));
         for (name, spec) in self.placements.clone() {
             let seen = Event::Seen(Key { name, ..Key::default() }, Box::new(Seen::Placement(Some(spec))));
@@ -318,6 +330,7 @@ impl World {
                 Action::Send(id, message) => self.shards.get_mut(&id).unwrap().inbox.push_back(message),
                 Action::Disconnect(id) => _ = self.shards.remove(&id),
                 Action::Write(job, call) => self.calls.push((job, call)),
+                Action::Consult(set, addresses, request) => self.questions.push((set, addresses, request)),
             }
         }
     }
@@ -390,6 +403,29 @@ impl World {
             Call::Evict { pod, .. } => self.delete("Pod", &pod.key.name),
             Call::Nominate { pod, node } => {
                 self.edit("Pod", &pod.key.name, json!({ "status": { "nominatedNodeName": node } }))
+            }
+            Call::LookUp(owner, _) if self.get(owner.framework().api.unwrap().kind, &owner.key.name).is_null() => {
+                return Written::Stale;
+            }
+            Call::LookUp(..) | Call::Warn(_) => {}
+            Call::Make { api, name, group, .. } => match crate::perform::manifests(*api, name, group) {
+                [_, group] if self.get("PodGroup", name).is_null() => self.add([group]),
+                [_, group] => self.edit("PodGroup", name, group),
+            },
+            Call::Unmake { group, .. } => self.delete("PodGroup", &group.key.name),
+            Call::Trigger(trigger) => {
+                self.edit("ScheduleTrigger", &trigger.key.name, json!({ "spec": { "state": "Schedule" } }))
+            }
+            Call::Plan { plan, .. }
+                if self.get(PLAN, &plan.key.name)["metadata"]["resourceVersion"].text() != plan.version =>
+            {
+                return Written::Stale;
+            }
+            Call::Plan { plan, entries, .. } if entries.is_empty() => self.delete(PLAN, &plan.key.name),
+            Call::Plan { plan: Subject { key, uid, .. }, entries, .. } => {
+                let content = plan(&key.name, entries.iter().map(|(pod, node)| (&**pod, &**node)));
+                let ours = json!({ "metadata": { "labels": { "app.kubernetes.io/managed-by": "muster" } } });
+                if uid.is_empty() { self.add([content.with(ours)]) } else { self.edit(PLAN, &key.name, content) }
             }
             Call::Store(name, spec) => _ = self.placements.insert(name.clone(), spec.clone()),
             Call::Forget(name) => _ = self.placements.remove(name),

@@ -1,5 +1,8 @@
 //! One attempt at one write. Whether and when to try again is the state machine's to decide.
 
+mod adoption;
+mod plans;
+
 use jiff::Timestamp;
 use muster_api::meta::{Lenient, Time};
 use muster_api::names::{DISRUPTION_TARGET, PROTECTION_FINALIZER, SCHEDULING_GROUP, SUCCEEDED};
@@ -7,6 +10,9 @@ use muster_client::{Client, Error, Key, Request, segment};
 use serde_json::{Value, json};
 use tracing::Instrument;
 
+#[cfg(test)]
+pub(crate) use self::adoption::manifests;
+pub(crate) use self::plans::consult;
 use crate::observe::{PLACEMENTS, SELECTED_NODE};
 use crate::state::{Call, GroupEdit, Report, Subject, Written};
 use crate::view::GroupApi;
@@ -47,15 +53,21 @@ pub(crate) async fn perform(client: &Client, call: Call) -> Written {
             {
                 // An earlier try got through after all.
                 Err(error) if error.code() == Some(409) => Written::Done,
-                // The API is not registered at the moment.
-                Err(error) if error.code() == Some(404) => Written::Unknown,
-                outcome => judge(outcome),
+                outcome => judge_creation(outcome),
             }
         }
         Call::Forget(name) => {
             judge(client.send(Request::delete(format!("{PLACEMENTS}/{}", segment(name)), None)).await)
         }
         Call::ReportPod { pod, report } => patch_status(client, pod, status("PodScheduled", report)).await,
+        Call::LookUp(owner, uid) => adoption::look_up(client, owner, uid.as_ref()).await,
+        Call::Make { api, name, group, with_workload } => {
+            adoption::make(client, *api, name, group, *with_workload).await
+        }
+        Call::Unmake { api, group, workload } => adoption::unmake(client, *api, group, workload.as_ref()).await,
+        Call::Warn(warning) => judge(adoption::warn(client, warning).await),
+        Call::Plan { plan, set, entries } => plans::write(client, plan, set, entries).await,
+        Call::Trigger(trigger) => plans::release(client, trigger).await,
         Call::Group { api, group, edit } => judge(client.send(edit_group(*api, group, edit).metadata_only()).await),
     };
     match &result {
@@ -77,7 +89,12 @@ impl std::fmt::Display for Call {
             Self::Store(name, _) => write!(f, "store Placement {name}"),
             Self::Forget(name) => write!(f, "delete Placement {name}"),
             Self::ReportPod { pod, .. } | Self::Nominate { pod, .. } => write!(f, "update pod {}", pod.key),
-            Self::Group { group, .. } => write!(f, "update group {}", group.key),
+            Self::Group { group, .. } | Self::Unmake { group, .. } => write!(f, "update group {}", group.key),
+            Self::LookUp(owner, _) => write!(f, "read the {owner}"),
+            Self::Make { group, .. } => write!(f, "make a group for the {}", group.owner),
+            Self::Warn(warning) => write!(f, "write an Event about {}", warning.key),
+            Self::Plan { plan, .. } => write!(f, "write the plan {}", plan.key),
+            Self::Trigger(trigger) => write!(f, "update the trigger {}", trigger.key),
         }
     }
 }
@@ -92,6 +109,11 @@ fn judge<T>(outcome: Result<T, Error>) -> Written {
         }
         Err(error) => Written::Refused(error.to_string()),
     }
+}
+
+/// Here a 404 means that the API is not registered at the moment.
+fn judge_creation<T>(outcome: Result<T, Error>) -> Written {
+    if outcome.as_ref().is_err_and(|error| error.code() == Some(404)) { Written::Unknown } else { judge(outcome) }
 }
 
 async fn bind(client: &Client, pod: &Subject, node: &str, dry_run: bool) -> Written {

@@ -1,10 +1,15 @@
 //! Pods, groups and storage, reduced to what the dispatcher reads.
 
+mod adoption;
+mod plans;
+
 use std::sync::Arc;
 
 use muster_client::Key;
 use muster_engine::{Attachment, Identity, NodeTerms, OpenClaim, Shape, Supply, Text};
 
+pub(crate) use self::adoption::{Gangs, Lead, Made, OwnerKey, OwnerView, Role, Terms};
+pub(crate) use self::plans::{Entries, PlanView, PlannerView, TriggerView};
 use crate::reason::Reason;
 
 #[derive(Clone, Debug, Default)]
@@ -26,6 +31,16 @@ pub(crate) struct PodView {
     /// Whether it names Muster as its scheduler.
     pub ours: bool,
     pub group: Option<Text>,
+    /// If it names no group, the objects that could give it one, in order.
+    pub leads: Vec<Lead>,
+    /// What keeps those from saying which.
+    pub unadopted: Option<Arc<Reason>>,
+    /// If it does not exist, the role of the pod that it keeps room for.
+    pub placeholder: Option<Text>,
+    /// Its pod set.
+    pub set: Option<Text>,
+    /// The policies that the webhook applied to it, separated by commas. Unset if none can apply.
+    pub policies: Option<Text>,
     /// Whether something would make it again if it were deleted.
     pub owned: bool,
     pub phase: Phase,
@@ -105,6 +120,9 @@ pub(crate) struct GroupView {
     pub succeeded: u32,
     /// Whether its deletion waits for its pods to end.
     pub awaits_release: bool,
+    pub terminating: bool,
+    /// What Muster made it for, if it did.
+    pub made_for: Option<OwnerKey>,
 }
 
 impl GroupView {
