@@ -7,13 +7,14 @@ use muster_frameworks::Enrolment;
 use serde_json::{Value, json};
 
 use crate::policies::{EXEMPT, NAME_LABEL, Test};
-use crate::review::CONTROLLERS;
+
 use crate::{Policies, Settings};
 
 /// kube-apiserver tests each entry for each pod.
 const MOST_NETS: usize = 16;
-/// With more, a label only has to exist.
-const MOST_VALUES: usize = 2000;
+/// Of all values together, so that no tenant can make the configuration too large to store. Past it, a label only has
+/// to exist.
+const MOST_VALUE_BYTES: usize = 128 << 10;
 
 /// The values of one label that some policies ask for. Unset if one takes any.
 type Values<'a> = Option<BTreeSet<&'a str>>;
@@ -22,7 +23,7 @@ pub(crate) fn webhooks(policies: &Policies, settings: &Settings, client_config: 
     let mut entries = vec![("gangs".into(), gangs())];
     let nets = nets(policies);
     if !nets.is_empty() {
-        let controllers = &CONTROLLERS[..if settings.all_templates { CONTROLLERS.len() } else { 1 }];
+        let controllers = settings.controllers();
         let rules: Vec<_> =
             controllers.iter().map(|it| rule(it.group, &["v1"], it.plural, it.plural != "jobs")).collect();
         // An objectSelector would test the controller's labels, not its template's.
@@ -52,7 +53,9 @@ fn gangs() -> Value {
         let api = framework.api?;
         Some(rule(api.group, api.versions, api.plural, framework.enrolment == Enrolment::AtAnyTime))
     });
-    let annotated = |object: &str| format!("{object}.metadata.?annotations[?'{GANG}'].orValue('false') != 'false'");
+    let annotated = |object: &str| {
+        format!("{object}.metadata.?annotations[?'{GANG}'].orValue('false').trim().lowerAscii() != 'false'")
+    };
     let is_news = format!("oldObject == null || !({}) || object.?spec != oldObject.?spec", annotated("oldObject"));
     json!({
         "rules": rules.collect::<Vec<_>>(), "failurePolicy": "Fail",
@@ -74,14 +77,15 @@ fn for_policies(rules: Vec<Value>, [pods, mut namespaces]: [Vec<Value>; 2]) -> V
 /// that its namespace must, and the policies that give the same two share a net.
 fn nets(policies: &Policies) -> Vec<[Vec<Value>; 2]> {
     let mut nets = BTreeMap::<[Option<&str>; 2], [Values<'_>; 2]>::new();
+    let mut bytes = 0;
     for policy in policies.all() {
         let needs = [&policy.pods, &policy.namespaces].map(|tests| tests.iter().find(|test| test.wanted));
         let net =
             nets.entry(needs.map(|test| Some(&*test?.key))).or_insert([Some(BTreeSet::new()), Some(BTreeSet::new())]);
         for (values, need) in net.iter_mut().zip(needs) {
             match (values.as_mut(), need) {
-                (Some(all), Some(Test { values: Some(more), .. })) if all.len() < MOST_VALUES => {
-                    all.extend(more.iter().map(String::as_str));
+                (Some(all), Some(Test { values: Some(more), .. })) if bytes < MOST_VALUE_BYTES => {
+                    bytes += more.iter().filter(|value| all.insert(value)).map(|value| value.len() + 3).sum::<usize>();
                 }
                 _ => *values = None,
             }

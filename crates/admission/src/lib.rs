@@ -22,8 +22,8 @@ use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 use tokio::sync::watch;
 
-pub use crate::merge::TooManyTerms;
-pub use crate::policies::{Labels, Policies, Policy};
+pub use crate::merge::TooLarge;
+pub use crate::policies::{Labels, Policies, Policy, apply};
 pub use crate::review::gang_flag;
 
 const CONFIGURATION: &str = "/apis/admissionregistration.k8s.io/v1/mutatingwebhookconfigurations/muster";

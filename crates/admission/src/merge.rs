@@ -5,15 +5,16 @@ use serde_json::{Value, json};
 
 /// The fields of a pod's spec that a policy can change.
 pub(crate) const FIELDS: [&str; 5] = ["affinity", "nodeName", "nodeSelector", "schedulerName", "tolerations"];
-const REQUIRED: &str = "requiredDuringSchedulingIgnoredDuringExecution";
+pub(crate) const REQUIRED: &str = "requiredDuringSchedulingIgnoredDuringExecution";
 const PREFERRED: &str = "preferredDuringSchedulingIgnoredDuringExecution";
 const REQUIREMENTS: [&str; 2] = ["matchExpressions", "matchFields"];
-const MOST_TERMS: usize = 1024;
+/// Of all the policies of one pod, and of its required node affinity, which each of them multiplies.
+pub const MOST_BYTES: usize = 256 << 10;
 
-/// Each policy multiplies a pod's terms by its own.
+/// A pod would grow past what is worth working out.
 #[derive(Debug, PartialEq, thiserror::Error)]
-#[error("its policies would give it more than {MOST_TERMS} terms of required node affinity")]
-pub struct TooManyTerms;
+#[error("its policies are larger than 256 KiB together, or would make its required node affinity so")]
+pub struct TooLarge;
 
 /// Leaves out what kube-apiserver leaves out of a pod, so that an entry that was added once compares as equal.
 pub(crate) fn as_a_pod_has_it(mut spec: Value) -> Value {
@@ -31,7 +32,7 @@ pub(crate) fn as_a_pod_has_it(mut spec: Value) -> Value {
     spec
 }
 
-pub(crate) fn merge(spec: &mut Value, policy: &Value) -> Result<(), TooManyTerms> {
+pub(crate) fn merge(spec: &mut Value, policy: &Value) -> Result<(), TooLarge> {
     for (key, value) in policy["nodeSelector"].as_object().into_iter().flatten() {
         if spec["nodeSelector"][key].is_null() {
             spec["nodeSelector"][key] = value.clone();
@@ -79,25 +80,26 @@ fn append(target: &mut Value, source: &Value, path: &[&str]) {
 }
 
 /// The terms that select the nodes which both lists select. An empty term selects none.
-fn both(own: &[Value], added: &[Value]) -> Result<Vec<Value>, TooManyTerms> {
+fn both(own: &[Value], added: &[Value]) -> Result<Vec<Value>, TooLarge> {
     let is_empty = |term: &Value| REQUIREMENTS.iter().all(|list| term[list].items().is_empty());
     let holds = |term: &Value, other: &Value| {
         REQUIREMENTS.iter().all(|list| other[list].items().iter().all(|it| term[list].items().contains(it)))
     };
-    let mut terms = Vec::new();
+    let (mut terms, mut bytes, added_bytes) = (Vec::new(), 0, json!(added).to_string().len());
     for term in own {
         if is_empty(term) || added.iter().any(|other| !is_empty(other) && holds(term, other)) {
             terms.push(term.clone());
             continue;
+        }
+        bytes += added_bytes + added.len() * term.to_string().len();
+        if bytes > MOST_BYTES {
+            return Err(TooLarge);
         }
         for mut product in added.iter().cloned() {
             if !is_empty(&product) {
                 REQUIREMENTS.iter().for_each(|list| append(&mut product, term, &[list]));
             }
             terms.push(product);
-        }
-        if terms.len() > MOST_TERMS {
-            return Err(TooManyTerms);
         }
     }
     Ok(terms)

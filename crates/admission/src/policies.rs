@@ -12,7 +12,7 @@ use muster_client::Key;
 use serde::Deserialize;
 use serde_json::Value;
 
-use crate::merge::{self, TooManyTerms};
+use crate::merge::{self, TooLarge};
 
 /// A webhook that is down must never stand between these and their restart.
 pub(crate) const EXEMPT: [&str; 2] = ["kube-system", NAMESPACE];
@@ -26,9 +26,12 @@ pub type Labels = BTreeMap<Arc<str>, Arc<str>>;
 pub struct Policy {
     /// When it was created, in seconds since 1970.
     pub created: i64,
+    /// Whether its spec has changed since.
+    pub is_edited: bool,
     pub(crate) pods: Vec<Test>,
     pub(crate) namespaces: Vec<Test>,
     spec: Value,
+    bytes: usize,
 }
 
 /// Whether a label has one of some values, or any at all.
@@ -74,16 +77,21 @@ impl Policy {
         };
         Some(Self {
             created: metadata["creationTimestamp"].text().parse().map_or(0, jiff::Timestamp::as_second),
+            is_edited: metadata["generation"].as_i64() > Some(1),
             pods: tests(spec.common.pod_selector?),
             namespaces,
+            bytes: object["spec"].to_string().len(),
             spec: merge::as_a_pod_has_it(object["spec"].take()),
         })
     }
+}
 
-    /// Adds to a pod's spec. A second time adds nothing.
-    pub fn apply(&self, spec: &mut Value) -> Result<(), TooManyTerms> {
-        merge::merge(spec, &self.spec)
+/// Adds policies to a pod's spec. A second time adds nothing.
+pub fn apply(policies: &[(&Key, &Policy)], spec: &mut Value) -> Result<(), TooLarge> {
+    if policies.iter().map(|(_, policy)| policy.bytes).sum::<usize>() > merge::MOST_BYTES {
+        return Err(TooLarge);
     }
+    policies.iter().try_for_each(|(_, policy)| merge::merge(spec, &policy.spec))
 }
 
 /// Policies by namespace, where a cluster policy's is empty, and by name.

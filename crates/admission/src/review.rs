@@ -7,9 +7,9 @@ use muster_frameworks::Enrolment;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use crate::merge::FIELDS;
+use crate::merge::{FIELDS, REQUIRED};
 use crate::policies::NAME_LABEL;
-use crate::{Labels, TooManyTerms, Webhook};
+use crate::{Labels, Settings, TooLarge, Webhook};
 
 /// A pod whose annotations were too large would be refused.
 const LONGEST_LIST: usize = 4096;
@@ -22,7 +22,7 @@ pub(crate) struct Controller {
 }
 
 /// The first picks nodes by its template, so narrowing only its pods would strand them.
-pub(crate) const CONTROLLERS: [Controller; 7] = [
+const CONTROLLERS: [Controller; 7] = [
     Controller { group: "apps", plural: "daemonsets", template: "/spec/template" },
     Controller { group: "apps", plural: "deployments", template: "/spec/template" },
     Controller { group: "apps", plural: "replicasets", template: "/spec/template" },
@@ -31,6 +31,13 @@ pub(crate) const CONTROLLERS: [Controller; 7] = [
     Controller { group: "batch", plural: "jobs", template: "/spec/template" },
     Controller { group: "", plural: "replicationcontrollers", template: "/spec/template" },
 ];
+
+impl Settings {
+    /// Those whose templates policies apply to.
+    pub(crate) fn controllers(&self) -> &'static [Controller] {
+        &CONTROLLERS[..if self.all_templates { CONTROLLERS.len() } else { 1 }]
+    }
+}
 
 #[derive(Deserialize)]
 struct Review {
@@ -75,12 +82,12 @@ impl Webhook {
     }
 
     /// Applies policies to a new pod in place, for an API server in this process.
-    pub fn mutate(&self, pod: &mut Value) -> Result<(), TooManyTerms> {
+    pub fn mutate(&self, pod: &mut Value) -> Result<(), TooLarge> {
         let namespace = pod["metadata"]["namespace"].text().to_owned();
         self.steer(&namespace, pod, "").map(drop)
     }
 
-    fn patch(&self, request: &mut Request) -> Result<Vec<Value>, TooManyTerms> {
+    fn patch(&self, request: &mut Request) -> Result<Vec<Value>, TooLarge> {
         let mut patch = self.claim(request);
         if let Some(template) = self.template(request) {
             patch.extend(self.steer(&request.namespace, &mut request.object, template)?);
@@ -116,7 +123,7 @@ impl Webhook {
             let is_daemon = controller.is_some_and(|owner| owner["kind"] == "DaemonSet");
             return (old_object.is_null() && !is_mirror && !is_daemon).then_some("");
         }
-        let controllers = &CONTROLLERS[..if self.settings.all_templates { CONTROLLERS.len() } else { 1 }];
+        let controllers = self.settings.controllers();
         let Controller { plural, template, .. } =
             controllers.iter().find(|it| it.group == resource.group && it.plural == resource.resource)?;
         let applies = match *plural {
@@ -129,8 +136,8 @@ impl Webhook {
         applies.then_some(template)
     }
 
-    fn steer(&self, namespace: &str, object: &mut Value, path: &str) -> Result<Vec<Value>, TooManyTerms> {
-        let Some(pod) = object.pointer_mut(path).filter(|pod| pod["spec"].is_object()) else { return Ok(Vec::new()) };
+    fn steer(&self, namespace: &str, object: &mut Value, path: &str) -> Result<Vec<Value>, TooLarge> {
+        let Some(pod) = object.pointer_mut(path).filter(|pod| is_a_pod(pod)) else { return Ok(Vec::new()) };
         let (known, labels) = (self.known.read(), Labels::deserialize(&pod["metadata"]["labels"]).unwrap_or_default());
         let brand_new = Labels::from([(NAME_LABEL.into(), namespace.into())]);
         let policies =
@@ -139,7 +146,7 @@ impl Webhook {
             return Ok(Vec::new());
         }
         let before = FIELDS.map(|field| pod["spec"].get(field).cloned());
-        policies.iter().try_for_each(|(_, policy)| policy.apply(&mut pod["spec"]))?;
+        crate::apply(&policies, &mut pod["spec"])?;
         let (spec, spec_path) = (&pod["spec"], format!("{path}/spec"));
         let changed = FIELDS.iter().zip(before).filter(|(field, before)| spec.get(field) != before.as_ref());
         let mut patch: Vec<_> = changed.map(|(field, _)| add(&spec_path, field, &spec[field])).collect();
@@ -154,6 +161,23 @@ impl Webhook {
         }
         Ok(patch)
     }
+}
+
+/// Whether all that a policy writes into is a map or absent, as it is in whatever kube-apiserver sends.
+fn is_a_pod(pod: &Value) -> bool {
+    let (spec, affinity) = (&pod["spec"], &pod["spec"]["affinity"]);
+    let [nodes, near, far] = ["nodeAffinity", "podAffinity", "podAntiAffinity"].map(|field| &affinity[field]);
+    let maps = [
+        &pod["metadata"],
+        &pod["metadata"]["annotations"],
+        &spec["nodeSelector"],
+        affinity,
+        nodes,
+        near,
+        far,
+        &nodes[REQUIRED],
+    ];
+    spec.is_object() && maps.iter().all(|map| map.is_object() || map.is_null())
 }
 
 /// What the annotation that makes a gang says, if it can be read.

@@ -129,7 +129,33 @@ fn required_affinity_selects_just_the_nodes_that_the_pod_and_every_policy_select
 fn a_product_that_is_too_large_is_refused() {
     let policies = [("a", "A B C D E F G"), ("b", "H I J K L M N"), ("c", "O P Q R S T U"), ("d", "V W X Y Z")];
     let webhook = webhook(&policies.map(|(name, terms)| (name, requiring(terms))), false);
-    assert_eq!(webhook.mutate(&mut json!({ "metadata": { "namespace": "ml" }, "spec": {} })), Err(TooManyTerms));
+    assert_eq!(webhook.mutate(&mut json!({ "metadata": { "namespace": "ml" }, "spec": {} })), Err(TooLarge));
+}
+
+#[test]
+fn what_is_no_pod_gets_no_patch() {
+    let mut policy = requiring("A");
+    policy["nodeSelector"] = json!({ "a": "b" });
+    for odd in [
+        json!({ "nodeSelector": 1 }),
+        json!({ "affinity": [] }),
+        json!({ "affinity": { "nodeAffinity": { REQUIRED: "x" } } }),
+    ] {
+        assert_eq!(steered(&[("p", policy.clone())], odd.clone()), odd);
+    }
+}
+
+#[test]
+fn the_registration_stays_small_whatever_the_policies() {
+    let policy = |index: usize| {
+        let values: Vec<_> = (0..1024).map(|value| format!("{index:031}{value:031}")).collect();
+        let test = json!({ "key": format!("k{}", index / 2), "operator": "In", "values": values });
+        (format!("ml/p{index}"), json!({ "podSelector": { "matchExpressions": [test] } }))
+    };
+    let policies: Vec<_> = (0..30).map(policy).collect();
+    let webhook = webhook(&policies.iter().map(|(name, spec)| (&**name, spec.clone())).collect::<Vec<_>>(), false);
+    let entries = hooks::webhooks(&webhook.known.read().policies, &webhook.settings, &Value::Null);
+    assert!(json!(entries).to_string().len() < 300_000);
 }
 
 #[test]

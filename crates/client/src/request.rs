@@ -69,6 +69,11 @@ impl Request {
         Self::new(Method::DELETE, path, JSON, Some(&json!({ "preconditions": { "uid": uid } })))
     }
 
+    /// Deletes an object unless it has changed since this version.
+    pub fn delete_unchanged(path: impl Into<String>, version: &str) -> Self {
+        Self::new(Method::DELETE, path, JSON, Some(&json!({ "preconditions": { "resourceVersion": version } })))
+    }
+
     /// Deletes the pod with this UID, and cuts short its grace period.
     pub fn delete_now(path: impl Into<String>, uid: &str) -> Self {
         Self::new(

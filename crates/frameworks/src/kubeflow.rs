@@ -1,5 +1,6 @@
 //! Kubeflow's training jobs, which differ in little but their names.
 
+use muster_api::meta::Lenient;
 use muster_client::Meta;
 use serde_json::Value;
 
@@ -43,7 +44,7 @@ fn describe(job: &Value, field: &str) -> Description {
         let count = wanted.saturating_sub(number(&job["status"]["replicaStatuses"][name]["succeeded"]).unwrap_or(0));
         let role = Role::new(&name.to_lowercase(), count, format!("/spec/{field}/{name}/template"));
         // It may be made only once the workers are ready.
-        Role { late: name == "Launcher", ..role }
+        Role { late: name == "Launcher" && job.condition("Failed")["status"] != "True", ..role }
     });
     let enough = number(&policy["minAvailable"]);
     Description {

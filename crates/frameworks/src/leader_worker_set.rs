@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use crate::{Api, Description, Enrolment, Framework, Mark, Role, label, number};
+use crate::{Api, Description, Enrolment, Framework, Mark, Role, label, number, text};
 
 /// During a rollout, the replicas that are still old have the size that their pods say.
 const SIZE: &str = "leaderworkerset.sigs.k8s.io/size";
@@ -37,5 +37,10 @@ fn describe(set: &Value) -> Description {
         Role::new("worker", number(&replica["size"]).unwrap_or(1).saturating_sub(1), template("workerTemplate"));
     // Workers wait for the leader to be ready under LeaderReady, and to have a node under exclusive placement.
     let roles = [Role::new("leader", 1, template(leader)), Role { late: true, ..workers }];
-    Description { instances: Some(0..number(&set["spec"]["replicas"]).unwrap_or(1)), ..Description::of(roles) }
+    let exclusive = text(&set["metadata"]["annotations"]["leaderworkerset.sigs.k8s.io/exclusive-topology"]);
+    Description {
+        topology: [exclusive, None],
+        instances: Some(0..number(&set["spec"]["replicas"]).unwrap_or(1)),
+        ..Description::of(roles)
+    }
 }

@@ -21,15 +21,8 @@ use serde_json::Value;
 
 pub use crate::job::excused;
 
-/// In the order in which they are asked about a pod.
+/// In the order in which they are asked about a pod. An annotated job outranks another scheduler's marks.
 pub static ALL: [Framework; 16] = [
-    schedulers::KUEUE,
-    schedulers::COSCHEDULING_BY_LABELS,
-    schedulers::COSCHEDULING,
-    schedulers::VOLCANO_BY_ANNOTATION,
-    schedulers::VOLCANO,
-    schedulers::KAI,
-    schedulers::GODEL,
     kubeflow::PYTORCH,
     kubeflow::TENSORFLOW,
     kubeflow::MPI,
@@ -39,6 +32,13 @@ pub static ALL: [Framework; 16] = [
     leader_worker_set::SET,
     job_set::SET,
     job::JOB,
+    schedulers::KUEUE,
+    schedulers::COSCHEDULING_BY_LABELS,
+    schedulers::COSCHEDULING,
+    schedulers::VOLCANO_BY_ANNOTATION,
+    schedulers::VOLCANO,
+    schedulers::KAI,
+    schedulers::GODEL,
 ];
 
 /// One way to group pods.

@@ -40,7 +40,7 @@ fn a_job_set_counts_pods_and_has_a_stage_for_each_completion_that_it_waits_for()
 fn elastic_jobs_need_their_least() {
     let groups = [
         json!({ "replicas": 9, "minReplicas": 2, "numOfHosts": 4 }),
-        json!({ "replicas": 3 }),
+        json!({ "replicas": 3, "minReplicas": 0 }),
         json!({ "replicas": 3, "suspend": true }),
     ];
     assert_eq!(stages(&ray::CLUSTER, json!({ "spec": { "workerGroupSpecs": groups } })), [":1 :8 :3 :0"]);

@@ -148,6 +148,8 @@ mod tests {
             let faults = faults(spec);
             assert!(faults.len() == 1 && faults[0].ends_with(path), "{faults:?} for {path}");
         }
+        let apart = json!({ "topologyKey": "k", "mismatchLabelKeys": ["k"], "labelSelector": { "matchExpressions": test("Exists", &[]) } });
+        assert_eq!(faults(json!({ "affinity": { "podAntiAffinity": { required: [apart] } } })), [""; 0]);
         assert_eq!(faults(nodes(json!({ "matchExpressions": test("Gt", &["1"]) }))), [""; 0]);
     }
 }

@@ -130,7 +130,8 @@ fn pod_term(checks: &mut Checks, term: &PodAffinityTerm) {
             Some(_) if used.contains(&key) => checks.invalid(key, "is used elsewhere in this term"),
             Some(_) => checks.text(key, Format::QualifiedName),
         });
-        used.extend(keys.iter().flatten());
+        // A key that must differ may well have to exist.
+        used = keys.iter().flatten().collect();
     }
 }
 

@@ -20,6 +20,7 @@ use crate::view::{Gangs, Lead, OwnerKey, OwnerView, PodView, Role, Terms};
 /// The annotation on a group that Muster made, which names the framework and the object that it is for.
 pub(crate) const MADE_FOR: &str = "muster.sh/made-for";
 const MOST_GANGS: usize = 10_000;
+const MOST_LATE_PODS: u32 = 16_384;
 
 /// Most objects are not gangs, and nothing but their metadata is parsed.
 pub(super) type Raw = Object<Box<RawValue>, Box<RawValue>>;
@@ -50,13 +51,18 @@ pub(super) fn made_for(group: &Meta) -> Option<OwnerKey> {
 
 pub(super) fn read(framework: usize, version: &'static str, raw: Raw, config: &Config) -> OwnerView {
     let (metadata, owner) = (&raw.metadata, OwnerKey { framework, key: raw.metadata.key() });
-    let whole =
-        || json!({ "metadata": { "annotations": metadata.annotations }, "spec": raw.spec, "status": raw.status });
+    // What was only skipped over so far may yet be nested too deep.
+    let whole = || {
+        let [spec, status] = [&raw.spec, &raw.status].map(|part| serde_json::from_str::<Value>(part.get()));
+        let spec = spec.map_err(|error| Reason::Malformed(format!("a spec that cannot be read: {error}")))?;
+        let metadata = json!({ "annotations": metadata.annotations });
+        Ok(Value::from_iter([("metadata", metadata), ("spec", spec), ("status", status.unwrap_or_default())]))
+    };
     let flag = metadata.annotations.get(GANG).map_or(Some(false), |text| muster_admission::gang_flag(text));
     let gangs = match flag {
         Some(false) if owner.framework().enrolment != Enrolment::Always => None,
         None => Some(Err(Reason::Malformed(format!("an annotation {GANG} that is neither \"true\" nor \"false\"")))),
-        _ => Some(gangs(&owner, metadata, &whole(), config)),
+        _ => Some(whole().and_then(|object| gangs(&owner, metadata, &object, config))),
     };
     let is_job = owner.framework().title == "Job";
     let parent =
@@ -66,7 +72,10 @@ pub(super) fn read(framework: usize, version: &'static str, raw: Raw, config: &C
         version,
         terminating: metadata.deletion_timestamp.is_some(),
         gangs: gangs.map(|gangs| gangs.map_err(Arc::new)),
-        excuse: parent.flatten().map(|lead| (lead, muster_frameworks::excused(&whole()))).filter(|(_, pods)| *pods > 0),
+        excuse: parent
+            .flatten()
+            .and_then(|lead| Some((lead, muster_frameworks::excused(&whole().ok()?))))
+            .filter(|(_, pods)| *pods > 0),
     }
 }
 
@@ -101,7 +110,10 @@ fn gangs(owner: &OwnerKey, metadata: &Meta, object: &Value, config: &Config) -> 
     let preferred =
         Some(group::preferred_levels(&preferred.unwrap_or_default())?.join(",")).filter(|it| !it.is_empty());
     let too_many = instances.as_ref().map_or(1, ExactSizeIterator::len).saturating_mul(stages.len()) > MOST_GANGS;
-    if let Some(what) = unsupported.or(too_many.then_some("more than 10,000 replicas")) {
+    let too_late = stages.iter().flatten().any(|role| role.late && role.count > MOST_LATE_PODS);
+    let excess =
+        too_many.then_some("more than 10,000 replicas").or(too_late.then_some("a later stage of over 16,384 pods"));
+    if let Some(what) = unsupported.or(excess) {
         return Err(Reason::Unsupported(what));
     }
     let (priority_class, goes_whole) = (priority_class.or(shared_class), !elastic);
@@ -135,7 +147,7 @@ fn forecast(template: &Value, owner: &Key, config: &Config) -> Option<PodView> {
         leads: Vec::new(),
         set: None,
         claims: Vec::new(),
-        obstacle: None,
+        obstacle: view.obstacle.clone().filter(|reason| **reason != Reason::Gated),
         reservation: None,
         ..view
     })

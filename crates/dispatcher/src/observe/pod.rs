@@ -126,7 +126,7 @@ pub(super) fn read(Object { metadata, mut spec, status }: Object<Spec, Status>, 
         spec.scheduling_group.take().and_then(|group| group.pod_group_name).or(marked).filter(|name| !name.is_empty());
     let leads = if ours && group.is_none() { owner::leads(&metadata) } else { Ok(Vec::new()) };
     let leads = leads.map_err(|reason| obstacle = Some(reason)).unwrap_or_default();
-    let is_daemon = metadata.owner_references.iter().any(|owner| &*owner.kind == "DaemonSet");
+    let is_daemon = metadata.owner_references.iter().any(|owner| owner.controller && &*owner.kind == "DaemonSet");
     let (priority, is_ours_to_place) = (spec.priority, ours && phase == Phase::Pending);
     let preempts = spec.preemption_policy != "Never";
     // Of any other pod only what others feel matters, and leaving out the rest lets many more share a shape.

@@ -32,7 +32,7 @@ pub(super) async fn write(client: &Client, plan: &Subject, set: &Text, entries: 
         return judge_creation(client.send(Request::post(collection, &object).metadata_only()).await);
     }
     let request = if entries.is_empty() {
-        Request::delete(path, Some(&plan.uid))
+        Request::delete_unchanged(path, &plan.version)
     } else {
         Request::merge(path, &json!({ "metadata": unchanged(plan), "spec": spec })).metadata_only()
     };

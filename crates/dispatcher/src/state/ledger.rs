@@ -46,8 +46,8 @@ impl Ledger {
         self.nodes.iter().map(|(id, seats)| (id as NodeId, &seats.name))
     }
 
-    pub(super) fn shape(&self, pod: Pod) -> Arc<Shape> {
-        self.shapes.get(pod.shape.0)
+    pub(super) fn parts(&self, pod: Pod) -> (Arc<Shape>, Arc<Identity>) {
+        (self.shapes.get(pod.shape.0), self.identities.get(pod.identity.0))
     }
 
     pub(super) fn node_id(&self, name: &Text) -> Option<NodeId> {

@@ -33,6 +33,7 @@ mod steering;
 mod tenures;
 mod timers;
 mod tree;
+mod variants;
 mod volumes;
 mod writes;
 
@@ -260,8 +261,6 @@ impl Dispatcher {
     /// When to call [`Dispatcher::advance`] again if nothing happens.
     pub(crate) fn deadline(&self) -> Option<Instant> {
         [
-            // Following a plan commits, as late as when units are handed out.
-            self.dirty.first().map(|_| self.now).filter(|_| self.is_ready()),
             self.sets.reviews.next().filter(|_| self.is_ready()),
             self.alarms.next(),
             self.holds.deadlines.next().filter(|_| self.is_ready()),
@@ -362,7 +361,7 @@ impl Dispatcher {
             Job::Provide(claim) => self.provided(&claim, result),
             Job::Store(group) => self.stored(group, result),
             Job::LookUp(pod, owner) if wait.is_none() => self.looked_up(pod, owner, &result),
-            Job::Make(owner, name) => self.made(&owner, &name, result),
+            Job::Make(owner, name) => self.made(owner, name, result),
             Job::Plan(set) => self.planned(&set, &result),
             Job::Record(name) if wait.is_none() => self.recorded(&name),
             Job::Preempt(pod) if wait.is_none() => {

@@ -152,6 +152,9 @@ impl Dispatcher {
         if matches!(old.phase, Phase::Bound(_)) || (!view.leads.is_empty() && view.leads == old.leads) {
             (view.group, view.leads) = (old.group.clone(), old.leads.clone());
         }
+        if matches!(old.phase, Phase::Bound(_)) && old.group.is_none() && old.unadopted.is_none() {
+            view.leads.clear();
+        }
         self.adoption.recount(id, old, &view, &self.config);
         (view.group, view.unadopted) = self.adoption.resolve(id, &view);
         self.note_membership(id, &key, old.set.clone().as_ref(), view.set.as_ref());
@@ -270,6 +273,7 @@ impl Dispatcher {
             self.queue.disturb(Unit::Pod(id));
         }
         new.filter(|_| asks_anew).into_iter().for_each(|(group, _)| self.disturb(Unit::Group(group)));
+        self.note_member(id, asks_anew);
         self.dirty.insert(Unit::Pod(id));
     }
 

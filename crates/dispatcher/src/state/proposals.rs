@@ -55,6 +55,9 @@ impl Dispatcher {
                     }
                 }
                 (Outcome::Placed(_) | Outcome::Blocked(..), _) => misled = true,
+                (Outcome::Refused(_), Some(request)) if !changed && !misled && batch.planned.contains(&unit) => {
+                    self.reject_plan(&request)
+                }
                 (Outcome::Refused(refusal), Some(request)) if !changed && !misled => {
                     self.note_refusal(unit, &request, mandate.as_ref());
                     self.refuse(unit, &request, refusal, &batch)
@@ -65,13 +68,7 @@ impl Dispatcher {
     }
 
     /// Commits the part of a proposal whose pods still wait, if that is enough and still fits. Returns its size.
-    pub(super) fn accept(
-        &mut self,
-        unit: Unit,
-        request: &Group,
-        proposal: &[(PodId, NodeId)],
-        borrowed: &[PodId],
-    ) -> usize {
+    fn accept(&mut self, unit: Unit, request: &Group, proposal: &[(PodId, NodeId)], borrowed: &[PodId]) -> usize {
         let Some((placements, choices)) =
             self.check(request, proposal, &[&self.holds.stand_ins(unit), borrowed].concat())
         else {

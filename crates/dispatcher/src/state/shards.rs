@@ -9,6 +9,7 @@ use muster_engine::{Change, Lane, Mandate, NodeId, Text};
 
 use super::plans::Inquiry;
 use super::queue::News;
+use super::variants::Variants;
 use super::{Action, Dispatcher, ShardId, ShardOverview, ToShard, Unit};
 use crate::reason::Reason;
 
@@ -42,6 +43,8 @@ pub(super) struct Batch {
     pub units: Vec<Unit>,
     /// What each was allowed to count on.
     pub mandates: Vec<Option<Mandate>>,
+    /// Those that were asked for only where their plans say.
+    pub planned: Vec<Unit>,
     /// The number of changes that the shard had been sent.
     pub sequence: u64,
     /// The nodes that have gained room since, which the shard's refusals cannot have allowed for.
@@ -60,6 +63,8 @@ pub(super) struct Batch {
 pub(super) struct Shards {
     all: BTreeMap<ShardId, Shard>,
     batches: u64,
+    /// Whether an inquiry has gone out since the last batch.
+    queue_is_due: bool,
     /// The sub-clusters that have units in line and no shard, each with the time to tell those units.
     unserved: BTreeMap<Text, Instant>,
 }
@@ -222,28 +227,30 @@ impl Dispatcher {
 
     /// Gives each idle shard a batch, taking the sub-clusters in turn.
     pub(super) fn hand_out(&mut self) {
-        self.hand_out_inquiry();
+        if !self.shards.queue_is_due {
+            self.hand_out_inquiry();
+        }
         while self.shards.all.values().any(Shard::is_idle)
             && self.queue.sub_clusters().iter().any(|sub_cluster| self.hand_out_batch(sub_cluster))
         {}
+        self.hand_out_inquiry();
     }
 
-    /// One at a time, so that plans never take every shard from the queue.
+    /// One at a time, and by turns with the queue.
     fn hand_out_inquiry(&mut self) {
-        let mut waiting = self.sets.inquiries.iter().enumerate();
-        let next = waiting.find_map(|(index, inquiry)| Some((index, self.shards.idle(&inquiry.sub_cluster)?.0)));
-        let next = next.filter(|_| self.shards.all.values().all(|shard| shard.inquiry.is_none()));
-        let Some((mut inquiry, id)) = next.and_then(|(index, id)| Some((self.sets.inquiries.remove(index)?, id)))
-        else {
-            return;
-        };
-        let (request, pinned) = self.pose(&mut inquiry);
+        let is_free = self.shards.all.values().all(|shard| shard.inquiry.is_none());
+        // Every replica is whole, so any shard will do. One that serves everything is least missed.
+        let idle = self.shards.all.iter().filter(|(_, shard)| is_free && shard.is_idle());
+        let Some((&id, _)) = idle.min_by_key(|(_, shard)| shard.sub_clusters.len()) else { return };
+        let (Some(mut inquiry), mut variants) = (self.sets.inquiries.pop_front(), Variants::default()) else { return };
+        let request = self.pose(&mut inquiry, &mut variants);
         self.share_journal();
         let Some(shard) = self.shards.all.get_mut(&id) else { return };
         shard.flush(id, self.epoch, &mut self.actions);
         shard.inquiry = Some(inquiry);
         self.actions.push(Action::Send(id, ToShard::Batch { units: vec![request], lane: None }));
-        pinned.into_iter().for_each(|pod| self.ledger.release(pod));
+        self.shards.queue_is_due = true;
+        variants.release(&mut self.ledger);
     }
 
     pub(super) fn explain_unserved(&mut self) {
@@ -271,6 +278,7 @@ impl Dispatcher {
             return false;
         };
         let (mut units, mut requests, mut pods, mut groups) = (Vec::new(), Vec::new(), 0, 0);
+        let (mut planned, mut variants) = (Vec::new(), Variants::default());
         while let Some((rank, wants_exclusive)) = self.queue.peek(sub_cluster)
             && (rank.score, wants_exclusive) == (head.score, exclusive)
             && pods < PODS_PER_BATCH
@@ -279,11 +287,12 @@ impl Dispatcher {
         {
             self.queue.hand_out(sub_cluster);
             let mut request = self.request(rank.unit).unwrap_or_default();
-            if self.follow_plan(rank.unit, &request) {
-                continue;
-            }
             let members = request.all_pods();
-            request.mandate = self.mandate(rank.unit, rank.priority, &members);
+            if self.pin_to_plan(&mut request, &mut variants) {
+                planned.push(rank.unit);
+            } else {
+                request.mandate = self.mandate(rank.unit, rank.priority, &members);
+            }
             request.held = self.holds.stand_ins(rank.unit);
             // To start with fewer would give up room that pods are being evicted from.
             if self.holds.is_clearing(rank.unit) {
@@ -316,6 +325,7 @@ impl Dispatcher {
         shard.batch = Some(Batch {
             units,
             mandates,
+            planned,
             sequence,
             relieved: Vec::new(),
             clock: self.ledger.cluster().clock(),
@@ -325,7 +335,8 @@ impl Dispatcher {
             roams,
             since,
         });
-        shard.last_batch = self.shards.batches;
+        (shard.last_batch, self.shards.queue_is_due) = (self.shards.batches, false);
+        variants.release(&mut self.ledger);
         true
     }
 }

@@ -12,8 +12,14 @@ use super::Dispatcher;
 use crate::observe;
 use crate::view::PodView;
 
+const LARGEST_PRODUCT: usize = 1 << 16;
+
 impl Dispatcher {
-    pub(super) fn observe_policy(&mut self, key: Key, policy: Option<Policy>) {
+    pub(super) fn observe_policy(&mut self, key: Key, mut policy: Option<Policy>) {
+        // The pods that exist have not missed an edit.
+        if let Some(policy) = policy.as_mut().filter(|policy| policy.is_edited && self.is_ready()) {
+            policy.created = self.wall_clock(self.now);
+        }
         self.steer_since = self.steer_since.into_iter().chain(policy.as_ref().map(|it| it.created)).min();
         self.policies.set(key, policy);
     }
@@ -28,7 +34,9 @@ impl Dispatcher {
 
     /// Narrows a pod's shape by the policies that it should have been given.
     pub(super) fn steer(&self, pod: &PodView, shape: &mut Option<Arc<Shape>>) {
-        let (Some(applied), identity) = (&pod.policies, &pod.identity) else { return };
+        let (Some(applied), identity) = (pod.policies.as_ref().filter(|it| !it.ends_with("...")), &pod.identity) else {
+            return;
+        };
         let mut missed = self.policies.selecting(&identity.namespace, &identity.namespace_labels, &identity.labels);
         missed.retain(|(key, policy)| {
             policy.created <= pod.created && applied.split(',').all(|it| *it != key.to_string())
@@ -38,7 +46,7 @@ impl Dispatcher {
         }
         let (mut spec, shape) =
             (serde_json::json!({}), Arc::make_mut(shape.get_or_insert_with(|| Arc::clone(&pod.shape))));
-        if missed.iter().try_for_each(|(_, policy)| policy.apply(&mut spec)).is_err() {
+        if muster_admission::apply(&missed, &mut spec).is_err() {
             return narrow(&mut shape.selection, &NodeTerms::default());
         }
         let Shape { selection, preferred_nodes, affinity, anti_affinity, preferred_pods, .. } =
@@ -68,8 +76,14 @@ pub(super) fn pin(selection: &mut Selection, node: Text) {
     narrow(selection, &NodeTerms { any_of: vec![NodeTerm { labels: Vec::new(), names: vec![name] }] });
 }
 
+/// Where that would take too many terms, the pod gets no node.
 fn narrow(selection: &mut Selection, terms: &NodeTerms) {
-    let own = selection.affinity.take().map_or(vec![NodeTerm::default()], |own| own.any_of);
+    let mut own = selection.affinity.take().map_or(vec![NodeTerm::default()], |own| own.any_of);
+    let size =
+        |terms: &[NodeTerm]| -> usize { terms.iter().map(|term| 1 + term.labels.len() + term.names.len()).sum() };
+    if size(&own).saturating_mul(size(&terms.any_of)) > LARGEST_PRODUCT {
+        own.clear();
+    }
     let both = |a: &NodeTerm, b: &NodeTerm| NodeTerm {
         labels: [&a.labels[..], &b.labels].concat(),
         names: [&a.names[..], &b.names].concat(),

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::time::Duration;
 
 use muster_client::Key;
 use muster_engine::Text;
@@ -10,6 +11,9 @@ use super::Owner;
 use crate::state::writes::Turn;
 use crate::state::{Call, Dispatcher, GroupId, Job, Subject, Unit, Warning, Written};
 use crate::view::{Gangs, GroupKind, GroupView, Made, OwnerKey, Role};
+
+/// Nothing tells of a quota or a policy that has been mended.
+const AFTER_REFUSAL: Duration = Duration::from_secs(10);
 
 pub(super) struct Wanted {
     group: Made,
@@ -66,7 +70,9 @@ impl Dispatcher {
         };
         match entry.wanted.get_mut(name) {
             Some(wanted) => wanted.sent = false,
-            None => _ = self.adoption.dirty.insert(owner.clone()),
+            // It may be the last thing that refers to the owner.
+            None if entry.existing.is_empty() => _ = self.adoption.dirty.insert(owner.clone()),
+            None => {}
         }
         self.plan_making(owner, name);
     }
@@ -84,7 +90,12 @@ impl Dispatcher {
                     minimum: total(&late).min(gangs.enough.unwrap_or(u32::MAX)).clamp(1, i32::MAX as u32),
                 };
                 let sent = before.remove(&name).is_some_and(|old| old.sent && old.group == group);
+                let all = total(&late);
                 late.retain(|role| role.late.is_some());
+                // A placeholder would count toward a minimum that is meant for the others.
+                if group.minimum <= all - total(&late) {
+                    late.clear();
+                }
                 owner.wanted.insert(name, Wanted { group, late, sent });
             }
         }
@@ -113,7 +124,8 @@ impl Dispatcher {
         }
         let Some(Wanted { group, sent, .. }) = owner.wanted.get(name) else {
             let view = existing.filter(|view| !view.terminating && view.made_for.as_ref() == Some(key))?;
-            let is_shared = |workload: &Text| owner.wanted.values().any(|other| other.group.terms.name == *workload);
+            let is_shared =
+                |workload: &Text| owner.wanted.values().next().is_some_and(|it| it.group.terms.name == *workload);
             let group = Key { namespace: key.key.namespace.clone(), name: name.clone() };
             return Some(Call::Unmake {
                 api: view.api,
@@ -140,12 +152,15 @@ impl Dispatcher {
         Some(call)
     }
 
-    pub(in crate::state) fn made(&mut self, owner: &OwnerKey, name: &Text, result: Written) {
+    pub(in crate::state) fn made(&mut self, owner: OwnerKey, name: Text, result: Written) {
         if result != Written::Done {
-            self.mark_sent(owner, name, false);
+            self.mark_sent(&owner, &name, false);
         }
-        if let Written::Refused(error) = result {
-            self.warn_of_owner(owner, format!("its pods wait, because Muster cannot make their PodGroup: {error}"));
+        if let Written::Refused(error) = &result {
+            self.warn_of_owner(&owner, format!("its pods wait, because Muster cannot make their PodGroup: {error}"));
+        }
+        if matches!(result, Written::Refused(_) | Written::Stale) {
+            self.writes.report(Job::Make(owner, name), self.now + AFTER_REFUSAL, self.now);
         }
     }
 

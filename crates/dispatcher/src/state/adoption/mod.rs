@@ -33,7 +33,8 @@ pub(super) struct Adoption {
     pub dirty: BTreeSet<OwnerKey>,
     /// The owners that were looked up for a pod, and do not exist.
     absent: HashMap<PodId, Vec<OwnerKey>>,
-    placeholders: usize,
+    /// The number in each namespace that has any.
+    placeholders: HashMap<Text, usize>,
 }
 
 /// An object that exists, or that something refers to.
@@ -77,8 +78,11 @@ impl Adoption {
 
     /// Counts a pod in with its owners, or out again given -1.
     pub(super) fn count(&mut self, id: PodId, pod: &PodView, sign: i32, config: &muster_config::Config) {
-        self.placeholders =
-            self.placeholders.saturating_add_signed(pod.placeholder.as_ref().map_or(0, |_| sign as isize));
+        if pod.placeholder.is_some() {
+            let namespace = &pod.identity.namespace;
+            let count = self.placeholders.remove(namespace).unwrap_or(0).saturating_add_signed(sign as isize);
+            self.placeholders.extend((count > 0).then(|| (namespace.clone(), count)));
+        }
         for lead in &pod.leads {
             let owner = self.owners.entry(lead.owner.clone()).or_default();
             if sign > 0 {
@@ -120,7 +124,9 @@ impl Dispatcher {
     pub(super) fn observe_owner(&mut self, key: OwnerKey, view: Option<OwnerView>) {
         let (excuse, trouble) = view.as_ref().map(|it| (it.excuse.clone(), trouble(it))).unwrap_or_default();
         let owner = self.adoption.touch(&key);
-        let (old, pods) = (std::mem::replace(&mut owner.view, view), owner.pods.clone());
+        let old = std::mem::replace(&mut owner.view, view);
+        let is_alike = old.as_ref().zip(owner.view.as_ref()).is_some_and(|(old, new)| groups_alike(old, new));
+        let pods = if is_alike { BTreeSet::new() } else { owner.pods.clone() };
         if let Some(reason) = trouble.filter(|reason| old.as_ref().and_then(self::trouble).as_ref() != Some(reason)) {
             self.warn_of_owner(&key, format!("its pods wait, because it {reason}"));
         }
@@ -168,6 +174,15 @@ impl Dispatcher {
             // It may be deleted before its watch has shown it.
             self.writes.report(Job::LookUp(id, owner), self.now + BETWEEN_LOOKUPS, self.now);
         }
+    }
+}
+
+/// Whether every pod has the same group under both.
+fn groups_alike(old: &OwnerView, new: &OwnerView) -> bool {
+    match (&old.gangs, &new.gangs) {
+        (None, None) => old.uid == new.uid,
+        (Some(Ok(old)), Some(Ok(new))) => old.terms == new.terms && old.stages.len() == 1 && new.stages.len() == 1,
+        _ => false,
     }
 }
 

@@ -4,17 +4,19 @@
 //! took the room that each one's second needs. So a placeholder stands for each: a pod that only the dispatcher knows
 //! of, which is placed with its gang, is bound without a write, and gives its node to the real pod when that comes.
 
+use std::time::Duration;
+
 use muster_client::Key;
 use muster_engine::{PodId, Text};
 
 use crate::state::groups::Count;
 
 use crate::state::{Call, Dispatcher, GroupId, Unit, Written};
-use crate::view::{Phase, PodView, Role};
+use crate::view::{PodView, Role};
 
-/// In all. Past it, gangs wait for the pods themselves.
-const MOST_PLACEHOLDERS: usize = 100_000;
-const MOST_IN_A_ROLE: u32 = 4096;
+/// In one namespace. Past it, a gang waits until others have had their pods.
+const MOST_PLACEHOLDERS: usize = 32_768;
+const WHILE_FULL: Duration = Duration::from_secs(10);
 
 impl Dispatcher {
     fn late_roles(&self, id: GroupId) -> Option<&[Role]> {
@@ -41,29 +43,34 @@ impl Dispatcher {
         for role in roles.iter().filter(|_| model.is_some()) {
             let has_come = |pod: &&PodId| {
                 let pod = &self.pods[pod];
-                let counts =
-                    pod.view.phase == Phase::Succeeded || (super::is_live(&pod.view) && pod.obstacle().is_none());
+                let counts = super::is_live(&pod.view) && pod.obstacle().is_none();
                 counts && pod.view.leads.iter().any(|lead| lead.role == role.name)
             };
             let come: Vec<_> = real.iter().filter(has_come).copied().collect();
-            let wanted = (role.count.min(MOST_IN_A_ROLE) as usize).saturating_sub(come.len());
+            let wanted = (role.count as usize).min(MOST_PLACEHOLDERS).saturating_sub(come.len());
             let mut own: Vec<_> =
                 spare.extract_if(.., |pod| self.pods[pod].view.placeholder.as_ref() == Some(&role.name)).collect();
             missing.extend(std::iter::repeat_n(role, wanted.saturating_sub(own.len())));
             let surplus = own.split_off(wanted.min(own.len()));
             let waiting = come.into_iter().filter(|pod| stands && self.groups[&id].roster.waiting.contains(pod));
             let nodes = surplus.iter().filter_map(|pod| Some(self.ledger.cluster().position(*pod)?.1));
-            heirs.extend(waiting.map(|pod| self.pods[&pod].engine).zip(nodes));
+            heirs.extend(waiting.zip(nodes));
             idle.extend(surplus);
         }
         idle.into_iter().chain(spare).for_each(|pod| self.remove_pod(pod));
         // A pod that has turned out otherwise than its template goes through the queue.
-        for heir in heirs {
-            if let Some(choices) = self.ledger.admit_all(&[heir], &[]) {
-                self.commit(Unit::Group(id), &[heir], choices, false);
+        for (pod, node) in heirs {
+            let seat = [(self.pods[&pod].engine, node)];
+            if self.groups[&id].roster.waiting.contains(&pod)
+                && let Some(choices) = self.ledger.admit_all(&seat, &[])
+            {
+                self.commit(Unit::Group(id), &seat, choices, false);
             }
         }
-        missing.truncate(MOST_PLACEHOLDERS.saturating_sub(self.adoption.placeholders));
+        let made = self.adoption.placeholders.get(&self.groups[&id].key.namespace).copied().unwrap_or(0);
+        if made + missing.len() > MOST_PLACEHOLDERS {
+            return self.alarms.set(Unit::Group(id), self.now + WHILE_FULL);
+        }
         for (role, model) in missing.into_iter().filter_map(|role| Some((role, model?))) {
             self.add_placeholder(id, role, model);
         }
@@ -88,7 +95,7 @@ impl Dispatcher {
 
     /// The outcome of a write that is about a placeholder, and so is not made.
     pub(in crate::state) fn pretend(&mut self, call: &Call) -> Option<Written> {
-        if self.adoption.placeholders == 0 {
+        if self.adoption.placeholders.is_empty() {
             return None;
         }
         let (Call::Bind { pod, .. }

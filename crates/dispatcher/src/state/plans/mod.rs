@@ -19,12 +19,13 @@ use std::time::{Duration, Instant};
 use foldhash::HashMap;
 use muster_api::plan::plan_name;
 use muster_client::Key;
-use muster_engine::{Group, PodId, Text};
+use muster_engine::{Group, Pod, PodId, Text};
 
 pub(super) use self::planning::Inquiry;
 use self::record::Record;
 use super::timers::Timers;
-use super::{Backoff, Call, Dispatcher, Job, PlanningSeen, Subject, Unit};
+use super::variants::Variants;
+use super::{Backoff, Call, Dispatcher, Job, PlanningSeen, Subject, steering};
 use crate::reason::Reason;
 use crate::view::{PlannerView, TriggerView};
 
@@ -133,7 +134,7 @@ impl Dispatcher {
             set.tried.remove(&id);
             set.record.write(&pod.name, None);
         }
-        if let Some(new) = new {
+        if let Some(new) = new.filter(|new| Some(*new) != old) {
             let set = self.sets.touch(&set_key(&pod.namespace, new), self.now);
             if set.members.insert(id) {
                 (set.name, set.quiet_since, set.retry) = (new.clone(), Some(self.now), Backoff::default());
@@ -143,6 +144,19 @@ impl Dispatcher {
 
     fn set_of(&self, id: PodId) -> Option<Key> {
         self.pods.get(&id).and_then(|pod| Some(set_key(&pod.key.namespace, pod.view.set.as_ref()?)))
+    }
+
+    /// Has a pod's set reviewed if the pod asks for something new, or is bound where its entry does not say.
+    pub(super) fn note_member(&mut self, id: PodId, asks_anew: bool) {
+        if let Some(key) = self.set_of(id)
+            && (asks_anew || self.pods[&id].bound_to().is_some_and(|node| Some(node) != self.entry(id)))
+        {
+            self.sets.touch(&key, self.now);
+        }
+    }
+
+    fn entry(&self, id: PodId) -> Option<&Text> {
+        self.sets.all.get(&self.set_of(id)?)?.record.node(&self.pods[&id].key.name)
     }
 
     /// Drops the entry of a pod that cannot go where it says.
@@ -159,7 +173,7 @@ impl Dispatcher {
             pod.bound_to().inspect(|node| set.record.write(&pod.key.name, Some(node)));
         }
         if set.record.is_due() {
-            self.writes.report(Job::Plan(key.clone()), self.now, self.now);
+            self.writes.report(Job::Plan(key.clone()), set.record.rests_until.unwrap_or(self.now), self.now);
         }
         match set.quiet_end() {
             Some(end) if end <= self.now => self.writes.report(Job::Trigger(key.clone()), self.now, self.now),
@@ -182,34 +196,41 @@ impl Dispatcher {
             let gate = (!set.is_released() || !has_plan).then(|| Arc::clone(&reason));
             (gate != pod.unplanned && pod.view.phase == crate::view::Phase::Pending).then_some((*id, gate))
         };
+        let is_released = set.is_released();
         for (id, gate) in set.members.iter().filter_map(gate).collect::<Vec<_>>() {
+            // A gang that has begun to be bound is finished.
+            if !is_released && self.seat_of(id).is_some_and(|seat| seat.is_revocable() && seat.attempt.is_none()) {
+                self.unseat(id);
+            }
             self.pods.entry(id).and_modify(|pod| pod.unplanned = gate);
             self.account(id, true);
         }
     }
 
-    /// Places a unit as its pods' entries say. Returns false if a shard has to decide it instead.
-    pub(super) fn follow_plan(&mut self, unit: Unit, request: &Group) -> bool {
-        let members = if self.sets.all.is_empty() { Vec::new() } else { request.all_pods() };
-        let entry = |id: PodId| self.sets.all.get(&self.set_of(id)?)?.record.node(&self.pods[&id].key.name);
-        let wishes: Vec<_> =
-            members.iter().filter_map(|pod| Some((*pod, self.ledger.node_id(entry(pod.id)?)))).collect();
-        if wishes.is_empty() {
-            return false;
-        }
-        let (proposal, held): (Vec<_>, _) =
-            (wishes.iter().filter_map(|(pod, node)| Some((pod.id, (*node)?))).collect(), self.holds.stand_ins(unit));
-        if self.check(request, &proposal, &held).is_some() {
-            self.take_back([unit].into_iter());
-            self.accept(unit, request, &proposal, &[]);
-            return true;
-        }
+    /// Leaves each pod of a request only the node of its entry. Returns whether any has one.
+    pub(super) fn pin_to_plan(&mut self, request: &mut Group, variants: &mut Variants) -> bool {
+        !self.sets.all.is_empty() && self.pin_if(request, variants, |_, _| true)
+    }
+
+    /// The same, for the entries that `counts` given the pod's name and the node's.
+    fn pin_if(&mut self, request: &mut Group, variants: &mut Variants, counts: impl Fn(&Text, &Text) -> bool) -> bool {
+        let wish =
+            |id: PodId| Some((id, self.entry(id).filter(|node| counts(&self.pods[&id].key.name, node))?.clone()));
+        let wishes: HashMap<_, _> = request.all_pods().into_iter().filter_map(|pod| wish(pod.id)).collect();
+        variants.vary(&mut self.ledger, request, &|pod, shape| {
+            wishes.get(&pod.id).map(|node| steering::pin(&mut Arc::make_mut(shape).selection, node.clone())).is_some()
+        });
+        !wishes.is_empty()
+    }
+
+    /// Drops the entries that a request was refused for, so that its pods are planned again.
+    pub(super) fn reject_plan(&mut self, request: &Group) {
+        let listed: Vec<_> = request.all_pods().into_iter().filter(|pod| self.entry(pod.id).is_some()).collect();
+        let node = |id| self.ledger.node_id(self.entry(id)?);
+        let is_wrong = |pod: &&Pod| !node(pod.id).is_some_and(|node| self.ledger.cluster().admits(**pod, node));
+        let wrong: Vec<_> = listed.iter().filter(is_wrong).copied().collect();
         // If each entry would do by itself, they are wrong together.
-        let is_wrong =
-            |(pod, node): &&(_, Option<_>)| !node.is_some_and(|node| self.ledger.cluster().admits(*pod, node));
-        let wrong: Vec<_> = wishes.iter().filter(is_wrong).copied().collect();
-        let mut awaits_planner = false;
-        for id in if wrong.is_empty() { wishes } else { wrong }.into_iter().map(|(pod, _)| pod.id) {
+        for id in if wrong.is_empty() { listed } else { wrong }.into_iter().map(|pod| pod.id) {
             self.strike(id);
             let Some(key) = self.set_of(id) else { continue };
             if self.planners_of(&key).is_empty() {
@@ -220,14 +241,9 @@ impl Dispatcher {
                     .entry(id)
                     .and_modify(|pod| pod.unplanned = Some(Arc::new(Reason::Unplanned(failure.clone()))));
                 self.account(id, true);
-                (self.sets.touch(&key, self.now).failure, awaits_planner) = (failure, true);
+                self.sets.touch(&key, self.now).failure = failure;
             }
         }
-        if awaits_planner {
-            self.take_back([unit].into_iter());
-            self.withdraw(unit);
-        }
-        awaits_planner
     }
 
     pub(super) fn trigger_call(&self, key: &Key) -> Option<Call> {

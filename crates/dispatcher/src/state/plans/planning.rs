@@ -1,15 +1,15 @@
 //! Getting entries for the members of a set that have none, from external planners or else from a shard.
 
-use std::collections::BTreeMap;
-use std::sync::Arc;
+use std::collections::{BTreeMap, BTreeSet};
+
 use std::time::Duration;
 
 use muster_client::Key;
-use muster_engine::{self as engine, Group, Outcome, PodId, Text};
+use muster_engine::{Group, Outcome, PodId};
 use muster_proto::planner::SchedulePlanRequest;
 
-use crate::state::groups::Count;
-use crate::state::{Action, Dispatcher, steering};
+use crate::state::variants::Variants;
+use crate::state::{Action, Dispatcher};
 use crate::view::Entries;
 
 /// A preview waits this long for more members, since it is better made for all at once.
@@ -19,7 +19,7 @@ const BETWEEN_TRIES: (Duration, Duration) = (Duration::from_secs(1), Duration::f
 /// A search whose answer goes into a plan, and is not committed.
 pub(in crate::state) struct Inquiry {
     set: Key,
-    pub sub_cluster: Text,
+
     /// Whether it asks for a place for every pod. Failing that, it asks for as many as will fit.
     whole: bool,
     pods: Vec<PodId>,
@@ -68,13 +68,7 @@ impl Dispatcher {
         let (pod, cluster) = (&self.pods[&first], self.ledger.cluster());
         set.is_being_planned = true;
         if planners.is_empty() {
-            let sub_cluster = pod.view.sub_cluster.clone();
-            return self.sets.inquiries.push_back(Inquiry {
-                set: key.clone(),
-                sub_cluster,
-                whole: true,
-                pods: Vec::new(),
-            });
+            return self.sets.inquiries.push_back(Inquiry { set: key.clone(), whole: true, pods: Vec::new() });
         }
         set.tried.insert(first);
         let eligible = self.ledger.nodes().filter(|(id, _)| cluster.admits(pod.engine, *id));
@@ -89,6 +83,9 @@ impl Dispatcher {
 
     pub(in crate::state) fn take_advice(&mut self, key: &Key, advice: Result<Entries, String>) {
         let (members, set) = (self.plannable(key), self.sets.touch(key, self.now));
+        let is_listed = |entries: &Entries| members.iter().any(|id| entries.contains_key(&self.pods[id].key.name));
+        let advice =
+            advice.and_then(|it| Some(it).filter(is_listed).ok_or("its planner places none of its pods".into()));
         set.is_being_planned = false;
         let Ok(entries) = advice.inspect_err(|error| set.failure = Some(error.clone())) else {
             return set.tried.extend(members);
@@ -103,30 +100,26 @@ impl Dispatcher {
         }
     }
 
-    /// What to ask a shard, and the shapes that were made for it and are to be released once it is sent.
-    pub(in crate::state) fn pose(&mut self, inquiry: &mut Inquiry) -> (Group, Vec<engine::Pod>) {
+    /// What to ask a shard. The entries that are not Muster's own stay as they are.
+    pub(in crate::state) fn pose(&mut self, inquiry: &mut Inquiry, variants: &mut Variants) -> Group {
         inquiry.pods = self.plannable(&inquiry.set);
-        let (record, mut pinned) = (&self.sets.all[&inquiry.set].record, Vec::new());
-        let mut parts = BTreeMap::<_, Vec<_>>::new();
-        for (id, pod) in inquiry.pods.iter().map(|id| (*id, &self.pods[id])) {
-            let mut asked = pod.engine;
-            if let Some(node) =
-                record.node(&pod.key.name).filter(|node| record.proposed.get(&pod.key.name) != Some(node))
-            {
-                let mut shape = self.ledger.shape(pod.engine);
-                steering::pin(&mut Arc::make_mut(&mut shape).selection, node.clone());
-                asked = self.ledger.acquire(id, &mut shape, &mut Arc::clone(&pod.view.identity));
-                pinned.push(asked);
-            }
-            parts.entry(pod.group()).or_default().push(asked);
+        let mut parts = BTreeMap::<_, BTreeSet<_>>::new();
+        for pod in inquiry.pods.iter().map(|id| &self.pods[id]) {
+            parts.entry(pod.group()).or_default().insert(pod.engine);
         }
-        let part = |(group, pods): (Option<_>, Vec<_>)| {
-            let needed = group.map_or(1, |id| self.shortage(id, Count::Seated).max(1));
-            let minimum = if inquiry.whole { needed.max(pods.len() as u32) } else { needed };
-            Group { pods, minimum, ..group.map(|id| self.group_request(id, &BTreeMap::new())).unwrap_or_default() }
+        let part = |(group, mut pods): (Option<_>, BTreeSet<_>)| {
+            let request = group.map(|id| self.group_request(id, &BTreeMap::new())).unwrap_or_default();
+            // A gang may have members outside the set.
+            pods.extend(&request.pods);
+            let minimum = request.minimum.max(if inquiry.whole { pods.len() as u32 } else { 1 });
+            Group { pods: pods.into_iter().collect(), minimum, ..request }
         };
         let children: Vec<_> = parts.into_iter().map(part).collect();
-        (Group { minimum: if inquiry.whole { children.len() as u32 } else { 1 }, children, ..Group::default() }, pinned)
+        let minimum = if inquiry.whole { children.len() as u32 } else { 1 };
+        let (mut request, own) =
+            (Group { minimum, children, ..Group::default() }, self.sets.all[&inquiry.set].record.proposed.clone());
+        self.pin_if(&mut request, variants, |pod, node| own.get(pod) != Some(node));
+        request
     }
 
     pub(in crate::state) fn take_answer(&mut self, inquiry: Inquiry, outcome: Option<Outcome>) {

@@ -2,6 +2,7 @@
 //! planners edit it too, and their edits stand.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::time::{Duration, Instant};
 
 use muster_client::Key;
 use muster_engine::Text;
@@ -9,12 +10,16 @@ use muster_engine::Text;
 use crate::state::{Call, Dispatcher, Subject, Written};
 use crate::view::{Entries, PlanView};
 
+/// Every change rewrites the whole plan, so a large one is written less often.
+const REST_PER_ENTRY: Duration = Duration::from_micros(500);
+
 #[derive(Default)]
 pub(super) struct Record {
     stored: Option<PlanView>,
     edits: BTreeMap<Text, Option<Text>>,
     /// What has been written and is yet to be seen.
     sent: Option<Entries>,
+    pub rests_until: Option<Instant>,
     /// Whether an earlier dispatcher wrote it, and pods may have been deleted since.
     is_inherited: bool,
     /// The entries that Muster's own planning made, and so may change its mind about.
@@ -70,21 +75,21 @@ impl Record {
 impl Dispatcher {
     pub(in crate::state) fn plan_call(&mut self, key: &Key) -> Option<Call> {
         let set = self.sets.all.get_mut(key).filter(|set| set.record.is_due())?;
-        let Record { stored, edits, sent, .. } = &mut set.record;
+        let Record { stored, edits, sent, rests_until, .. } = &mut set.record;
         let (uid, version, mut entries) =
             stored.as_ref().map(|it| (it.uid.clone(), it.version.clone(), it.entries.clone())).unwrap_or_default();
         for (pod, node) in edits.iter() {
             entries.remove(pod);
             entries.extend(node.clone().map(|node| (pod.clone(), node)));
         }
-        *sent = Some(entries.clone());
+        (*sent, *rests_until) = (Some(entries.clone()), Some(self.now + REST_PER_ENTRY * entries.len() as u32));
         Some(Call::Plan { plan: Subject { key: key.clone(), uid, version }, set: set.name.clone(), entries })
     }
 
     pub(in crate::state) fn planned(&mut self, key: &Key, result: &Written) {
         // After a conflict too, the watch is about to show the plan.
-        if let Some(set) = self.sets.all.get_mut(key).filter(|_| !matches!(result, Written::Done | Written::Stale)) {
-            set.record.sent = None;
-        }
+        let Some(record) = self.sets.all.get_mut(key).map(|set| &mut set.record) else { return };
+        // But a finalizer makes a second delete change nothing.
+        record.sent.take_if(|sent| sent.is_empty() || !matches!(result, Written::Done | Written::Stale));
     }
 }

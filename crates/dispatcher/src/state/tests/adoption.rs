@@ -148,6 +148,36 @@ fn a_launcher_that_waits_for_its_workers_has_room_when_it_comes() {
 }
 
 #[test]
+fn a_minimum_that_the_workers_meet_is_not_met_by_a_launcher_to_come() {
+    let replicas =
+        json!({ "Launcher": { "template": template(0) }, "Worker": { "replicas": 2, "template": template(8) } });
+    let spec = json!({ "mpiReplicaSpecs": replicas, "runPolicy": { "schedulingPolicy": { "minAvailable": 2 } } });
+    let worker = |name| marked(name, "training.kubeflow.org", &[("job-name", "m"), ("operator-name", "mpi-operator")]);
+    let world =
+        World::with([node("n", 8), ganged("kubeflow.org/v2beta1", "MPIJob", "m", spec), worker("m0"), worker("m1")]);
+    assert!(world.placed("m").is_empty());
+}
+
+#[test]
+fn a_group_that_is_refused_is_made_once_it_can_be() {
+    let mut world = World::with([node("n", 8)]);
+    world.interfere(|call| matches!(call, Call::Make { .. }).then(|| Written::Refused("quota".into())));
+    world.add([job("j", 1, 1, 8), job_pod("j", 0)]);
+    world.run(2);
+    assert!(warnings(&world).iter().any(|it| it.ends_with("cannot make their PodGroup: quota")));
+    world.interfere(|_| None);
+    world.run(10);
+    assert_eq!(world.placed("j"), ["n"]);
+}
+
+#[test]
+fn a_job_that_is_nested_too_deep_waits_and_harms_nothing() {
+    let deep = (0..200).fold(json!(1), |inner, _| json!([inner]));
+    let world = World::with([node("n", 8), job("j", 1, 1, 8).with(json!({ "spec": { "x": deep } })), job_pod("j", 0)]);
+    assert!(world.message("j-0").contains("has a spec that cannot be read"));
+}
+
+#[test]
 fn a_job_sets_restarts_do_not_mix_and_its_jobs_may_shrink() {
     let jobs =
         json!([{ "name": "w", "replicas": 2, "template": { "spec": { "parallelism": 2, "template": template(8) } } }]);

@@ -95,6 +95,28 @@ fn a_set_that_is_a_gang_binds_whole_and_in_one_rack_whatever_its_plan_says() {
 }
 
 #[test]
+fn a_gangs_plan_is_followed_though_it_lists_only_some_members() {
+    let objects =
+        vec![pod_group("g", 2), plan(&name(), [("g-0", "a7")]), planner("own", "s", 1), trigger("s", "Schedule")];
+    let members = vec![super::member("g", 0, 8).with(in_set("s")), super::member("g", 1, 8)];
+    let world = World::with([rack("a", 9), objects, members].concat());
+    assert_eq!((world.placed("g").len(), world.placed("g-0"), world.questions.len()), (2, vec!["a7"], 0));
+}
+
+#[test]
+fn a_pod_that_is_not_yet_bound_stays_back_when_its_trigger_is_reset() {
+    let mut world = World::with([node("n", 8), trigger("s", "Schedule")]);
+    world.interfere(binding("p", failure()));
+    world.add([member("p")]);
+    world.run(2);
+    world.edit("ScheduleTrigger", "s", json!({ "spec": { "state": "Planning" } }));
+    world.run(1);
+    world.interfere(|_| None);
+    world.run(30);
+    assert!(world.placed("p").is_empty());
+}
+
+#[test]
 fn quiet_time_counts_from_the_newest_member() {
     for (text, releases) in [("1m0s", true), ("soon", false)] {
         let mut world = World::with(
