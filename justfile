@@ -1,5 +1,7 @@
 control_plane := env("KUBEBUILDER_ASSETS", env("XDG_CACHE_HOME", home_directory() / ".cache") / "muster/kubernetes-1.34.3/bin")
 
+clients := env("XDG_CACHE_HOME", home_directory() / ".cache") / "muster/clients"
+
 # Everything that CI runs
 all: lint test e2e
 
@@ -15,9 +17,9 @@ test:
     cargo test --workspace
 
 # Run the tests that need a real etcd and kube-apiserver
-e2e *args: install-control-plane
+e2e *args: install-control-plane install-clients
     cargo build --workspace --locked
-    KUBEBUILDER_ASSETS={{ quote(control_plane) }} cargo test --workspace --locked --features control-plane --test e2e -- {{ args }}
+    PATH={{ quote(clients) }}/bin:"$PATH" KUBEBUILDER_ASSETS={{ quote(control_plane) }} cargo test --workspace --locked --features control-plane --test e2e -- {{ args }}
 
 # Measure the API server beside a CRD on kube-apiserver, and with 100,000 groups
 bench-api *part: install-control-plane
@@ -33,6 +35,11 @@ bench-contention *part: install-control-plane
 bench-adoption *part: install-control-plane
     cargo build --release --workspace --locked
     KUBEBUILDER_ASSETS={{ quote(control_plane) }} cargo bench --workspace --locked --bench adoption -- {{ part }}
+
+# Measure the gateway, explanations and tracing
+bench-gateway *part: install-control-plane
+    cargo build --release --workspace --locked
+    KUBEBUILDER_ASSETS={{ quote(control_plane) }} cargo bench --workspace --locked --bench gateway -- {{ part }}
 
 # Measure the engine alone
 bench-engine:
@@ -53,3 +60,17 @@ install-control-plane:
         exit 1
     fi
     micromamba create --quiet --yes --prefix "$(dirname "$folder")" --channel conda-forge kubernetes-server=1.34.3 kubernetes-client=1.34.3 etcd
+
+# Install grpcurl and Python's gRPC tools from conda-forge, and Chromium from Debian, unless they are there
+install-clients:
+    #!/usr/bin/env bash
+    set -euo pipefail
+    export PATH={{ quote(clients) }}/bin:"$PATH"
+    if ! command -v grpcurl >/dev/null || ! python3 -c 'import grpc_tools' 2>/dev/null; then
+        micromamba create --quiet --yes --prefix {{ quote(clients) }} --channel conda-forge grpcurl grpcio-tools
+    fi
+    if ! command -v chromium >/dev/null; then
+        sudo=$([ "$(id -u)" = 0 ] || echo sudo)
+        $sudo apt-get update -qq
+        $sudo env DEBIAN_FRONTEND=noninteractive apt-get install -qq --yes --no-install-recommends chromium >/dev/null
+    fi

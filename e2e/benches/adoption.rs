@@ -89,9 +89,7 @@ fn policies(cluster: Cluster) {
 fn drain(is_annotated: bool) -> f64 {
     let mut cluster = Cluster::with_muster();
     cluster.add((0..JOBS * PODS_PER_JOB / 8).map(|index| node(&format!("n{index}"), 8)));
-    let flags =
-        "--kubeconfig=kubeconfig --secure-port=0 --leader-elect=false --kube-api-qps=5000 --kube-api-burst=5000";
-    cluster.start_tool("kube-controller-manager", &format!("{flags} --controllers=job"));
+    cluster.start_controllers("job");
     let names = || (0..JOBS).map(|index| format!("job{index}"));
     if !is_annotated {
         cluster.add(names().map(|name| pod_group(&name, PODS_PER_JOB)));

@@ -15,17 +15,10 @@ const PREEMPTORS: usize = 64;
 const HOPELESS: usize = 20_000;
 const ORDINARY: usize = 5000;
 
-/// In seconds, over all its threads.
-fn cpu(process: &Process) -> f64 {
-    let stat = std::fs::read_to_string(format!("/proc/{}/stat", process.id())).unwrap();
-    let ticks = stat.rsplit(')').next().unwrap().split_whitespace().skip(11).take(2);
-    ticks.map(|ticks| ticks.parse::<f64>().unwrap()).sum::<f64>() / 100.0
-}
-
 /// Waits until the process does next to nothing.
 fn settle(process: &Process) {
     let mut before = f64::MIN;
-    while cpu(process) - std::mem::replace(&mut before, cpu(process)) > 0.05 {
+    while process.cpu() - std::mem::replace(&mut before, process.cpu()) > 0.05 {
         std::thread::sleep(Duration::from_secs(3));
     }
 }
@@ -68,10 +61,10 @@ fn preemption(mut cluster: Cluster) {
     let measure = |cluster: &Cluster, scheduler: &str, extra: Value| {
         let process = cluster.processes.last().unwrap();
         settle(process);
-        let (spec, before) = (json!({ "priorityClassName": "high", "schedulerName": scheduler }), cpu(process));
+        let (spec, before) = (json!({ "priorityClassName": "high", "schedulerName": scheduler }), process.cpu());
         let pods = (0..PREEMPTORS).map(|index| worker(scheduler, index, "16", spec.clone()).with(extra.clone()));
         let seconds = time_to_bind(cluster, scheduler, PREEMPTORS, || cluster.add(pods));
-        let spent = cpu(process) - before;
+        let spent = process.cpu() - before;
         println!("{scheduler:<20}{spent:>7.2} s of CPU{seconds:>7.1} s in all");
         spent
     };
@@ -105,14 +98,14 @@ fn crowding(cluster: Cluster) {
         let mut muster = start_muster(&cluster, &name, scheduler);
         settle(&muster);
         if run == 0 {
-            let before = cpu(&muster);
+            let before = muster.cpu();
             std::thread::sleep(Duration::from_secs(10));
-            idle = (cpu(&muster) - before) * 10.0;
+            idle = (muster.cpu() - before) * 10.0;
         }
         let roomy = node(&name, 0).with(json!({ "status": { "allocatable": { "pods": ORDINARY.to_string() } } }));
-        let before = cpu(&muster);
+        let before = muster.cpu();
         let rate = ORDINARY as f64 / time_to_bind(&cluster, &name, ORDINARY, || cluster.add([roomy]));
-        println!("{scheduler:<8}{rate:>6.0} pods/s{:>6.2} s of CPU", cpu(&muster) - before);
+        println!("{scheduler:<8}{rate:>6.0} pods/s{:>6.2} s of CPU", muster.cpu() - before);
         rates[run % 2].extend((run > 1).then_some(rate));
         muster.terminate();
         // Their messages count the nodes, and rewriting them all is no part of the next run.

@@ -7,6 +7,7 @@ use muster_pki::Authority;
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
+use crate::gateway::Gateway;
 use crate::objects::GROUPS;
 use crate::process::tool;
 use crate::{Api, Process, checker, free_port, kubectl, muster, until};
@@ -92,6 +93,11 @@ impl Cluster {
         cluster
     }
 
+    /// The administrator's client of the gateway, in a cluster that was started [with Muster](Cluster::with_muster).
+    pub fn gateway(&self) -> Gateway {
+        Gateway::of(&self.processes[2], &self.path("muster"), &self.token)
+    }
+
     /// Runs `muster up` with the data folder `name`, and waits until it schedules.
     pub fn up(&self, name: &str) -> Process {
         let _ = std::fs::remove_file(self.path(&format!("{name}.log")));
@@ -119,7 +125,7 @@ impl Cluster {
     pub fn start_controllers(&mut self, controllers: &str) {
         until("discovery has PodGroups", || self.kubectl("api-resources").contains("podgroups"));
         let flags =
-            "--kubeconfig=kubeconfig --secure-port=0 --leader-elect=false --kube-api-qps=500 --kube-api-burst=500";
+            "--kubeconfig=kubeconfig --secure-port=0 --leader-elect=false --kube-api-qps=5000 --kube-api-burst=5000";
         self.start_tool("kube-controller-manager", &format!("{flags} --controllers={controllers}"));
     }
 

@@ -7,7 +7,9 @@
 mod api;
 pub mod checker;
 mod cluster;
+pub mod collector;
 pub mod crd;
+pub mod gateway;
 pub mod objects;
 mod process;
 
@@ -17,7 +19,7 @@ pub use muster_api::meta::Lenient;
 
 pub use crate::api::{Api, RUNTIME, Reply, Watch};
 pub use crate::cluster::Cluster;
-pub use crate::process::{Process, free_port, kubectl, muster};
+pub use crate::process::{Process, free_port, kubectl, muster, output, probe};
 
 /// Generous, because the control plane shares a small machine with everything else.
 const PATIENCE: Duration = Duration::from_secs(60);

@@ -1,8 +1,8 @@
 //! The programs under test, and the processes that run them.
 
 use std::fs::File;
-use std::io::Write;
-use std::net::TcpListener;
+use std::io::{Read, Write};
+use std::net::{TcpListener, TcpStream};
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, ExitStatus, Stdio};
 use std::sync::atomic::{AtomicU16, Ordering};
@@ -31,12 +31,26 @@ pub fn muster(args: &[&str]) -> Command {
 pub fn kubectl(kubeconfig: &Path, args: &str, stdin: &str) -> Result<String, String> {
     let mut command = tool("kubectl");
     command.arg("--kubeconfig").arg(kubeconfig).arg("--cache-dir").arg(kubeconfig.with_file_name("kubectl-cache"));
-    command.args(args.split_whitespace()).stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
-    let mut child = command.spawn().unwrap();
+    output(command.args(args.split_whitespace()), stdin)
+}
+
+/// Runs a command, and returns all that it printed, as an error if it failed.
+pub fn output(command: &mut Command, stdin: &str) -> Result<String, String> {
+    let child = command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn();
+    let mut child = child
+        .unwrap_or_else(|error| panic!("cannot run {:?}, which `just e2e` installs: {error}", command.get_program()));
     child.stdin.take().unwrap().write_all(stdin.as_bytes()).unwrap();
     let output = child.wait_with_output().unwrap();
     let text = String::from_utf8([output.stdout, output.stderr].concat()).unwrap();
     if output.status.success() { Ok(text) } else { Err(text) }
+}
+
+/// The whole reply to a plain GET on loopback.
+pub fn probe(port: u16, path: &str) -> String {
+    let (mut stream, mut reply) = (TcpStream::connect(("127.0.0.1", port)).unwrap(), String::new());
+    write!(stream, "GET {path} HTTP/1.0\r\n\r\n").unwrap();
+    stream.read_to_string(&mut reply).unwrap();
+    reply
 }
 
 /// A port from below the range that the kernel hands out, so that nothing takes it before its server starts.
@@ -54,6 +68,13 @@ pub struct Process {
 }
 
 impl Process {
+    /// The seconds of CPU that it has used, over all its threads.
+    pub fn cpu(&self) -> f64 {
+        let stat = std::fs::read_to_string(format!("/proc/{}/stat", self.id())).unwrap();
+        let ticks = stat.rsplit(')').next().unwrap().split_whitespace().skip(11).take(2);
+        ticks.map(|ticks| ticks.parse::<f64>().unwrap()).sum::<f64>() / 100.0
+    }
+
     /// Starts `command` in `folder`, and appends what it prints to `name.log` there.
     pub fn start(folder: &Path, name: &str, command: &mut Command) -> Self {
         let log = folder.join(format!("{name}.log"));

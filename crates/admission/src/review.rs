@@ -1,6 +1,7 @@
 //! From an AdmissionReview to its patch.
 
 use base64::prelude::{BASE64_STANDARD, Engine};
+use muster_api::Kind;
 use muster_api::meta::Lenient;
 use muster_api::names::{GANG, POLICIES};
 use muster_frameworks::Enrolment;
@@ -81,10 +82,16 @@ impl Webhook {
         )
     }
 
-    /// Applies policies to a new pod in place, for an API server in this process.
-    pub fn mutate(&self, pod: &mut Value) -> Result<(), TooLarge> {
-        let namespace = pod["metadata"]["namespace"].text().to_owned();
-        self.steer(&namespace, pod, "").map(drop)
+    /// Changes a new object in place, for an API server in this process.
+    pub fn mutate(&self, kind: &Kind, object: &mut Value) -> Result<(), TooLarge> {
+        let (namespace, resource) = (
+            object["metadata"]["namespace"].text().into(),
+            Resource { group: kind.group.into(), resource: kind.plural.into() },
+        );
+        let mut request = Request { namespace, resource, object: object.take(), ..Request::default() };
+        let outcome = self.patch(&mut request);
+        *object = request.object;
+        outcome.map(drop)
     }
 
     fn patch(&self, request: &mut Request) -> Result<Vec<Value>, TooLarge> {

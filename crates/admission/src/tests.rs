@@ -129,7 +129,8 @@ fn required_affinity_selects_just_the_nodes_that_the_pod_and_every_policy_select
 fn a_product_that_is_too_large_is_refused() {
     let policies = [("a", "A B C D E F G"), ("b", "H I J K L M N"), ("c", "O P Q R S T U"), ("d", "V W X Y Z")];
     let webhook = webhook(&policies.map(|(name, terms)| (name, requiring(terms))), false);
-    assert_eq!(webhook.mutate(&mut json!({ "metadata": { "namespace": "ml" }, "spec": {} })), Err(TooLarge));
+    let pods = muster_api::Kind::new("", "Pod", "pods", Vec::new());
+    assert_eq!(webhook.mutate(&pods, &mut json!({ "metadata": { "namespace": "ml" }, "spec": {} })), Err(TooLarge));
 }
 
 #[test]

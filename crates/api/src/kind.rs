@@ -25,6 +25,8 @@ pub struct Kind {
     pub update_needs_version: bool,
     /// Whether a create fills in `spec.priority` and its neighbours from a PriorityClass.
     pub resolves_priority: bool,
+    /// Whether a create is annotated with its trace, for the scheduler to continue.
+    pub traced: bool,
     /// A finalizer that every new object gets.
     pub finalizer: Option<&'static str>,
     /// Dotted paths that field selectors may use, besides the name and the namespace.
@@ -53,6 +55,7 @@ impl Kind {
             status: Status::None,
             update_needs_version: false,
             resolves_priority: false,
+            traced: false,
             finalizer: None,
             selectable_fields: &[],
             columns: &[],

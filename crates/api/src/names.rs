@@ -42,6 +42,12 @@ pub const TOPOLOGY: &str = "muster.sh/topology";
 /// The annotation on a pod or a template that lists the policies that were applied to it.
 pub const POLICIES: &str = "muster.sh/policies";
 
+/// The annotation on a group or a lone pod that holds the W3C trace context for its scheduling.
+pub const TRACE: &str = "muster.sh/traceparent";
+
+/// The label on all parts of a workload that was submitted to the gateway, which names it.
+pub const WORKLOAD: &str = "muster.sh/workload";
+
 /// The label on what Muster makes by itself, whose value is [`SCHEDULER`].
 pub const MANAGED_BY: &str = "app.kubernetes.io/managed-by";
 

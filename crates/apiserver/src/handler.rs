@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 use std::convert::Infallible;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 use http::header::{ACCEPT, CONTENT_TYPE, HeaderName, WARNING};
@@ -13,9 +13,10 @@ use hyper::body::Frame;
 use muster_api::Kind;
 use muster_api::kind::Status;
 use muster_store::Store;
+use muster_telemetry::metrics::Timer;
 use subtle::ConstantTimeEq;
 use tokio_util::sync::CancellationToken;
-use tracing::Instrument;
+use tracing::{Instrument, Span};
 
 use crate::Webhook;
 use crate::admission::Admission;
@@ -28,6 +29,8 @@ use crate::render::{CHUNK_BYTES, Renderer};
 use crate::rest::Call;
 use crate::route::{Route, Target, Verb};
 
+static REQUESTS: Timer = Timer::new("muster.apiserver.request", "The time to the start of a reply");
+const METHODS: [&str; 5] = ["GET", "POST", "PUT", "PATCH", "DELETE"];
 const BODY_TIMEOUT: Duration = Duration::from_secs(60);
 /// What a connection has been handed cannot be taken back from a client that stalls, so more goes out in chunks.
 const LARGEST_UNCHUNKED: usize = 1 << 20;
@@ -79,11 +82,9 @@ impl Api {
                 Err(error) => respond(error.code(), JSON, error.status().to_string()),
             };
         }
-        let span = tracing::info_span!("request", otel.kind = "server", method = %request.method(), path = request.uri().path());
-        let traceparent = header(request.headers(), HeaderName::from_static(muster_telemetry::TRACEPARENT));
-        let span = muster_telemetry::continue_trace(span, traceparent);
-        let mut warnings = Vec::new();
-        let mut response = self.answer(peer, request, &mut warnings).instrument(span).await.unwrap_or_else(|error| {
+        let (began, mut warnings) = (Instant::now(), Vec::new());
+        let verb = METHODS.into_iter().find(|method| request.method() == *method).unwrap_or("other");
+        let mut response = self.answer(peer, request, &mut warnings).await.unwrap_or_else(|error| {
             if error.code() == StatusCode::INTERNAL_SERVER_ERROR {
                 tracing::error!(%error, "a request failed");
             }
@@ -92,6 +93,8 @@ impl Api {
         for warning in warnings.iter().filter_map(|text| HeaderValue::try_from(format!("299 - {text:?}")).ok()) {
             response.headers_mut().append(WARNING, warning);
         }
+        let code = response.status().canonical_reason().unwrap_or_default();
+        REQUESTS.record(began.elapsed(), [("method", verb), ("status", code)]);
         response
     }
 
@@ -125,7 +128,22 @@ impl Api {
                 return call.act(action.ok_or_else(ApiError::no_such_path)?, &read(body).await?).await;
             }
         }
-        match target.verb {
+        // A trace begins when a group is created. Any other request has a span only in its caller's.
+        let traceparent = header(&head.headers, HeaderName::from_static(muster_telemetry::TRACEPARENT));
+        let span = if !traceparent.is_empty() || (kind.traced && call.may_create()) {
+            let name = format!("{} {}", target.verb.name(), kind.name);
+            tracing::info_span!("request", otel.name = name, otel.kind = "server", path = head.uri.path())
+        } else {
+            Span::none()
+        };
+        Self::perform(call, body, warnings).instrument(muster_telemetry::continue_trace(span, traceparent)).await
+    }
+
+    async fn perform<B>(call: Call<'_>, body: B, warnings: &mut Vec<String>) -> Result<Response>
+    where
+        B: hyper::body::Body<Error: std::error::Error + Send + Sync + 'static>,
+    {
+        match call.target.verb {
             Verb::Get => call.get(),
             Verb::List => call.list(),
             Verb::Watch => call.watch(),

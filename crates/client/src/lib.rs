@@ -3,6 +3,8 @@
 //! kube supplies the connection and the credentials. Objects are decoded into the caller's own types, which
 //! name only the fields that the caller reads.
 
+mod events;
+mod profile;
 mod request;
 mod watcher;
 
@@ -10,12 +12,15 @@ use std::path::Path;
 use std::time::Duration;
 
 use bytes::Bytes;
-use http::header::RETRY_AFTER;
+use http::HeaderValue;
+use http::header::{AUTHORIZATION, RETRY_AFTER};
 use kube::client::Body;
 use kube::config::{KubeConfigOptions, Kubeconfig, KubeconfigError};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 
+pub use crate::events::Events;
+pub use crate::profile::{GATEWAY_EXTENSION, Profile};
 pub use crate::request::{Request, segment};
 pub use crate::watcher::{Change, Key, Meta, Object, Owner, Watcher};
 
@@ -70,37 +75,75 @@ pub struct ConfigError {
     cause: String,
 }
 
+impl ConfigError {
+    fn new(path: &str, error: &dyn std::error::Error) -> Self {
+        Self { path: path.into(), cause: error.to_string().lines().next().unwrap_or_default().into() }
+    }
+}
+
 /// A connection pool to one API server. Clones share it.
 #[derive(Clone)]
 pub struct Client {
     inner: kube::Client,
     server: String,
+    authorization: Option<HeaderValue>,
+}
+
+/// A connection pool with no credentials, which can act only for someone who shows a token.
+#[derive(Clone)]
+pub struct Proxy(Client);
+
+impl Proxy {
+    /// Takes from a kubeconfig where the cluster is, and nothing of its user.
+    pub async fn from_kubeconfig(path: &Path) -> Result<Self, ConfigError> {
+        Client::new(Kubeconfig::read_from(path), &path.display().to_string(), false).await.map(Self)
+    }
+
+    /// The same, for one that is not in a file.
+    pub async fn from_kubeconfig_text(text: &str) -> Result<Self, ConfigError> {
+        Client::new(Kubeconfig::from_yaml(text), "in memory", false).await.map(Self)
+    }
+
+    /// A client with this bearer token. None if it could not be one.
+    pub fn acting_for(&self, token: &str) -> Option<Client> {
+        let mut header = HeaderValue::try_from(format!("Bearer {token}")).ok().filter(|_| !token.trim().is_empty())?;
+        header.set_sensitive(true);
+        Some(Client { authorization: Some(header), ..self.0.clone() })
+    }
 }
 
 impl Client {
     /// Connects as the current context of this file says. The environment is never consulted for another.
     pub async fn from_kubeconfig(path: &Path) -> Result<Self, ConfigError> {
-        Self::new(Kubeconfig::read_from(path), &path.display().to_string()).await
+        Self::new(Kubeconfig::read_from(path), &path.display().to_string(), true).await
     }
 
     /// Connects as the current context of a kubeconfig that is not in a file says.
     pub async fn from_kubeconfig_text(text: &str) -> Result<Self, ConfigError> {
-        Self::new(Kubeconfig::from_yaml(text), "in memory").await
+        Self::new(Kubeconfig::from_yaml(text), "in memory", true).await
     }
 
-    async fn new(kubeconfig: Result<Kubeconfig, KubeconfigError>, path: &str) -> Result<Self, ConfigError> {
+    async fn new(
+        kubeconfig: Result<Kubeconfig, KubeconfigError>,
+        path: &str,
+        as_its_user: bool,
+    ) -> Result<Self, ConfigError> {
         let load = async {
             let mut config = kube::Config::from_custom_kubeconfig(kubeconfig?, &KubeConfigOptions::default()).await?;
+            if !as_its_user {
+                config.auth_info = Default::default();
+            }
             config.connect_timeout = Some(CONNECT_TIMEOUT);
             // Callers know which requests are safe to repeat, and what to do between tries.
             config.default_retry = false;
             let server = config.cluster_url.to_string().trim_end_matches('/').into();
-            Ok::<_, Box<dyn std::error::Error + Send + Sync>>(Self { inner: config.try_into()?, server })
+            Ok::<_, Box<dyn std::error::Error + Send + Sync>>(Self {
+                inner: config.try_into()?,
+                server,
+                authorization: None,
+            })
         };
-        load.await.map_err(|error| ConfigError {
-            path: path.into(),
-            cause: error.to_string().lines().next().unwrap_or_default().into(),
-        })
+        load.await.map_err(|error| ConfigError::new(path, &*error))
     }
 
     /// The server's URL.
@@ -127,7 +170,11 @@ impl Client {
     }
 
     async fn open(&self, request: Request) -> Result<Body, Error> {
-        let request = request.into_http().map_err(|error| Error::unanswered(&error))?;
+        let mut request = request.into_http().map_err(|error| Error::unanswered(&error))?;
+        request.headers_mut().extend(self.authorization.clone().map(|header| (AUTHORIZATION, header)));
+        if let Some(context) = muster_telemetry::current_traceparent().and_then(|text| text.try_into().ok()) {
+            request.headers_mut().insert(muster_telemetry::TRACEPARENT, context);
+        }
         let (head, body) = self.inner.send(request).await.map_err(|error| Error::unanswered(&error))?.into_parts();
         if head.status.is_success() {
             return Ok(body);
@@ -147,6 +194,11 @@ impl Client {
 struct Status {
     code: u16,
     message: Option<String>,
+}
+
+/// Reads the object of an event, or of a list.
+pub fn decode<T: DeserializeOwned>(json: &serde_json::value::RawValue) -> Result<T, Error> {
+    serde_json::from_str(json.get()).map_err(|error| Error::unanswered(&error))
 }
 
 async fn collect(body: Body) -> Result<Bytes, Error> {

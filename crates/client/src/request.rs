@@ -64,9 +64,14 @@ impl Request {
         Self::new(Method::PATCH, path, "application/apply-patch+yaml", Some(object))
     }
 
-    /// Deletes an object. Given its UID, it spares another that has taken the name.
+    /// Deletes an object, and then what it owns. Given its UID, it spares another that has taken the name.
     pub fn delete(path: impl Into<String>, uid: Option<&str>) -> Self {
-        Self::new(Method::DELETE, path, JSON, Some(&json!({ "preconditions": { "uid": uid } })))
+        Self::new(
+            Method::DELETE,
+            path,
+            JSON,
+            Some(&json!({ "preconditions": { "uid": uid }, "propagationPolicy": "Background" })),
+        )
     }
 
     /// Deletes an object unless it has changed since this version.
@@ -89,7 +94,8 @@ impl Request {
         Self { accept: METADATA, ..self }
     }
 
-    pub(crate) fn list_of_metadata(self) -> Self {
+    /// Asks for only the metadata of each item of the list in the reply.
+    pub fn list_of_metadata(self) -> Self {
         Self { accept: "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1,application/json", ..self }
     }
 

@@ -5,14 +5,12 @@ use std::marker::PhantomData;
 use std::sync::Arc;
 use std::time::Duration;
 
-use http_body_util::BodyExt;
-use kube::client::Body;
 use serde::Deserialize;
 use serde::de::{DeserializeOwned, IgnoredAny};
 use serde_json::value::RawValue;
 use tokio::sync::watch;
 
-use crate::{Client, Error, Request, Status, segment, within_timeout};
+use crate::{Client, Error, Events, Request, decode, segment};
 
 const PAGE: usize = 2000;
 const FIRST_PAUSE: Duration = Duration::from_millis(50);
@@ -108,7 +106,7 @@ impl<T> Change<T> {
 enum Phase {
     Listing { token: String },
     Connecting,
-    Streaming { body: Body, partial_line: Vec<u8> },
+    Streaming(Events),
 }
 
 /// Turns a collection into a series of [`Change`]s.
@@ -177,7 +175,7 @@ impl<T: DeserializeOwned> Watcher<T> {
                 // A kind is served a moment after its definition says so.
                 self.pause = INSTALL_PAUSE;
             }
-            if !self.pause.is_zero() && !matches!(self.phase, Phase::Streaming { .. }) {
+            if !self.pause.is_zero() && !matches!(self.phase, Phase::Streaming(_)) {
                 tokio::time::sleep(self.pause).await;
             }
             if let Err(error) = self.step(&mut changes).await {
@@ -196,13 +194,17 @@ impl<T: DeserializeOwned> Watcher<T> {
             Phase::Connecting => {
                 let version = segment(&self.version);
                 let url = format!("{}watch=1&allowWatchBookmarks=true&resourceVersion={version}", self.url);
-                let body = within_timeout(self.client.open(self.get(url, false))).await?;
-                self.phase = Phase::Streaming { body, partial_line: Vec::new() };
+                self.phase = Phase::Streaming(Events::open(&self.client, self.get(url, false)).await?);
                 // Keeps a server that closes every watch at once from being hammered.
                 self.pause = self.pause.max(FIRST_PAUSE);
                 Ok(())
             }
-            Phase::Streaming { body, partial_line } => self.read_events(body, partial_line, changes).await,
+            Phase::Streaming(mut events) => {
+                if events.read(|kind, object| self.handle(kind, object, changes)).await? {
+                    self.phase = Phase::Streaming(events);
+                }
+                Ok(())
+            }
         }
     }
 
@@ -256,35 +258,10 @@ impl<T: DeserializeOwned> Watcher<T> {
         changes.push(Change::Listed);
     }
 
-    async fn read_events(
-        &mut self,
-        mut body: Body,
-        mut text: Vec<u8>,
-        changes: &mut Vec<Change<T>>,
-    ) -> Result<(), Error> {
-        // Bookmarks come every minute, so a longer silence may be a dead connection. Resuming costs little.
-        let Ok(Some(frame)) = tokio::time::timeout(Duration::from_secs(90), body.frame()).await else {
-            return Ok(());
-        };
-        let data = frame.map_err(|error| Error::unanswered(&error))?.into_data().unwrap_or_default();
-        let complete = data.iter().rposition(|byte| *byte == b'\n').map_or(0, |end| text.len() + end);
-        text.extend_from_slice(&data);
-        for event in serde_json::Deserializer::from_slice(&text[..complete]).into_iter() {
-            self.handle(event.map_err(|error| Error::unanswered(&error))?, changes)?;
-        }
-        text.drain(..complete);
-        self.phase = Phase::Streaming { body, partial_line: text };
-        Ok(())
-    }
-
-    fn handle(&mut self, event: Event<'_>, changes: &mut Vec<Change<T>>) -> Result<(), Error> {
-        if event.kind == "ERROR" {
-            let Status { code, message } = decode(event.object)?;
-            return Err(Error::Refused { code, message: message.unwrap_or_default(), retry_after: None });
-        }
-        let Header { metadata } = decode(event.object)?;
-        match event.kind {
-            "ADDED" | "MODIFIED" => self.put(metadata.key(), event.object, changes),
+    fn handle(&mut self, kind: &str, object: &RawValue, changes: &mut Vec<Change<T>>) -> Result<(), Error> {
+        let Header { metadata } = decode(object)?;
+        match kind {
+            "ADDED" | "MODIFIED" => self.put(metadata.key(), object, changes),
             "DELETED" => changes.extend(self.known.remove_entry(&metadata.key()).map(|(key, _)| Change::Delete(key))),
             _ => {}
         }
@@ -301,22 +278,11 @@ impl<T: DeserializeOwned> Watcher<T> {
     }
 }
 
-fn decode<T: DeserializeOwned>(json: &RawValue) -> Result<T, Error> {
-    serde_json::from_str(json.get()).map_err(|error| Error::unanswered(&error))
-}
-
 #[derive(Deserialize)]
 struct Page<'a> {
     metadata: Place,
     #[serde(borrow)]
     items: Option<Vec<&'a RawValue>>,
-}
-
-#[derive(Deserialize)]
-struct Event<'a> {
-    #[serde(rename = "type")]
-    kind: &'a str,
-    object: &'a RawValue,
 }
 
 #[derive(Deserialize)]

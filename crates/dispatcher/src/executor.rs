@@ -8,13 +8,17 @@ use muster_client::Client;
 use muster_config::Config;
 use muster_proto::Wire;
 use muster_proto::shard::{self, to_shard};
-use tokio::sync::{mpsc, watch};
+use muster_telemetry::metrics::{KeyValue, Timer};
+use muster_telemetry::probes::Unready;
+use tokio::sync::{mpsc, oneshot, watch};
 use tokio::task::JoinSet;
-use tracing::Span;
+use tracing::{Instrument, Span};
 
 use crate::link::Outbox;
 use crate::perform::{consult, perform};
-use crate::state::{Action, Dispatcher, Event, Overview, ShardEvent, ShardId, ToShard};
+use crate::state::{Action, Answer, Dispatcher, Event, Overview, Query, ShardEvent, ShardId, ToShard};
+
+static WAITS: Timer = Timer::new("muster.pod.wait", "The time from first seeing a pod to seeing it bound");
 
 /// Watches wait once this many inputs are unread.
 const BACKLOG: usize = 256;
@@ -23,6 +27,7 @@ const BETWEEN_OVERVIEWS: Duration = Duration::from_millis(250);
 pub(crate) enum Input {
     Events(Vec<Event>),
     Connected { shard: ShardId, name: String, sub_clusters: Vec<String>, outbox: Outbox },
+    Asked(Query, oneshot::Sender<Answer>),
 }
 
 pub(crate) type Inputs = mpsc::Sender<Input>;
@@ -34,8 +39,6 @@ pub(crate) fn channel() -> (Inputs, mpsc::Receiver<Input>) {
 struct Link {
     name: String,
     outbox: Outbox,
-    /// Covers the batch that the shard is deciding.
-    span: Span,
 }
 
 struct Executor {
@@ -45,6 +48,8 @@ struct Executor {
     client: Client,
     inputs: Inputs,
     writes: JoinSet<()>,
+    /// The callers that wait for an answer, by ticket.
+    askers: slab::Slab<oneshot::Sender<Answer>>,
 }
 
 pub(crate) async fn run(
@@ -56,14 +61,23 @@ pub(crate) async fn run(
 ) {
     // Each start is a new term, and later than the last.
     let state = Dispatcher::new(Arc::clone(&config), jiff::Timestamp::now().as_millisecond(), Instant::now());
-    let mut executor = Executor { config, state, links: HashMap::new(), client, inputs, writes: JoinSet::new() };
+    let mut executor = Executor {
+        config,
+        state,
+        links: HashMap::new(),
+        client,
+        inputs,
+        writes: JoinSet::new(),
+        askers: slab::Slab::new(),
+    };
+    let mut unready = Some(Unready::default());
     let (mut received, mut next_overview) = (Vec::new(), Instant::now());
     loop {
         let deadline = executor.state.deadline().map_or(next_overview, |deadline| deadline.min(next_overview));
         let _ = tokio::time::timeout_at(deadline.into(), inbox.recv_many(&mut received, BACKLOG)).await;
-        let (now, was_ready) = (Instant::now(), executor.state.is_ready());
+        let now = Instant::now();
         received.drain(..).for_each(|input| executor.receive(now, input));
-        if executor.state.is_ready() && !was_ready {
+        if executor.state.is_ready() && unready.take().is_some() {
             tracing::info!("the cluster is listed; scheduling");
         }
         executor.state.advance(now).into_iter().for_each(|action| executor.carry_out(action));
@@ -84,15 +98,17 @@ impl Executor {
                 let joined =
                     ShardEvent::Joined(name.as_str().into(), sub_clusters.into_iter().map(Into::into).collect());
                 tracing::info!(shard = name, "a shard joined");
-                self.links.insert(shard, Link { name, outbox, span: Span::none() });
+                self.links.insert(shard, Link { name, outbox });
                 self.state.handle(now, Event::Shard(shard, joined));
+            }
+            Input::Asked(query, reply) => {
+                self.state.handle(now, Event::Asked(self.askers.insert(reply), Box::new(query)))
             }
             Input::Events(events) => {
                 for event in events {
                     if let Event::Shard(shard, ShardEvent::Decided { outcomes, .. }) = &event
-                        && let Some(link) = self.links.get_mut(shard)
+                        && let Some(link) = self.links.get(shard)
                     {
-                        link.span = Span::none();
                         let placed =
                             outcomes.iter().filter(|it| matches!(it, muster_engine::Outcome::Placed(_))).count();
                         tracing::debug!(shard = link.name, placed, refused = outcomes.len() - placed, "decided");
@@ -106,8 +122,8 @@ impl Executor {
     fn carry_out(&mut self, action: Action) {
         match action {
             Action::Send(shard, message) => {
-                if let Some(link) = self.links.get_mut(&shard) {
-                    link.send(message, &self.config);
+                if let Some(link) = self.links.get(&shard) {
+                    link.send(message);
                 }
             }
             Action::Disconnect(shard) => {
@@ -115,10 +131,22 @@ impl Executor {
                     tracing::warn!(shard = link.name, "a shard left");
                 }
             }
-            Action::Write(job, call) => {
-                let client = self.client.clone();
-                self.spawn(async move { Event::Written(job, perform(&client, call).await) });
+            Action::Write(job, call, trace) => {
+                let (client, name) = (self.client.clone(), call.name());
+                let span = trace.map_or_else(Span::none, |trace| {
+                    let span = tracing::info_span!("write", otel.name = name, otel.kind = "client", what = %call);
+                    muster_telemetry::continue_trace(span, &trace)
+                });
+                self.spawn(async move { Event::Written(job, perform(&client, call).instrument(span).await) });
             }
+            Action::Span { name, trace, lasted } => {
+                let tracer = &self.config.tracer;
+                let place = [("k8s.cluster.name", &tracer.cluster_name), ("idc", &tracer.idc_name)];
+                let attributes = place.map(|(key, value)| KeyValue::new(key, value.clone()));
+                muster_telemetry::record_span(name, &trace, lasted, attributes.into());
+            }
+            Action::Waited(took) => WAITS.record(took, []),
+            Action::Reply(ticket, answer) => _ = self.askers.remove(ticket).send(answer),
             Action::Consult(set, addresses, request) => {
                 self.spawn(async move { Event::Advised(set, consult(addresses, request).await) });
             }
@@ -132,22 +160,14 @@ impl Executor {
 }
 
 impl Link {
-    fn send(&mut self, message: ToShard, config: &Config) {
+    fn send(&self, message: ToShard) {
         let message = match message {
             ToShard::Delta { epoch, sequence, changes } => {
                 to_shard::Message::Delta(shard::Delta { epoch, sequence, changes: changes.to_wire() })
             }
-            ToShard::Batch { units, lane } => {
-                self.span = tracing::info_span!(
-                    "dispatch",
-                    otel.kind = "client",
-                    shard = self.name,
-                    units = units.len(),
-                    k8s.cluster.name = config.tracer.cluster_name,
-                    idc = config.tracer.idc_name
-                );
-                let traceparent = muster_telemetry::traceparent(&self.span);
-                to_shard::Message::Batch(shard::Batch { units: units.to_wire(), lane: lane.to_wire(), traceparent })
+            ToShard::Batch { units, lane, traces, apart } => {
+                let traces = traces.iter().map(ToString::to_string).collect();
+                to_shard::Message::Batch(shard::Batch { units: units.to_wire(), lane: lane.to_wire(), traces, apart })
             }
         };
         self.outbox.send(shard::ToShard { message: Some(message) });

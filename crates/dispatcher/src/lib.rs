@@ -9,6 +9,7 @@ mod link;
 mod observe;
 mod perform;
 mod probes;
+mod query;
 mod reason;
 mod roll;
 mod state;
@@ -58,13 +59,14 @@ pub enum Error {
 pub async fn run(config: Config) -> Result<(), Error> {
     let Config { client, listener, credentials, settings, election, probes } = config;
     let (listener, overview) = (listener.into_std()?, watch::Sender::new(Overview::default()));
-    let _probes = JoinSet::from_iter(probes.into_iter().map(|probe| probes::serve(probe, overview.subscribe())));
+    let _probes = JoinSet::from_iter(probes.into_iter().map(Probe::serve));
+    probes::publish(&overview);
     let term = async || {
         let (inputs, inbox) = executor::channel();
         let _watches = observe::start(&client, Arc::clone(&settings), &inputs);
         let period = Duration::from_secs(settings.scheduler_renew_interval_seconds.into());
         tokio::select! {
-            outcome = link::serve(TcpListener::from_std(listener.try_clone()?)?, &credentials, inputs.clone()) => Ok(outcome?),
+            outcome = link::serve(TcpListener::from_std(listener.try_clone()?)?, &credentials, Arc::clone(&settings), inputs.clone()) => Ok(outcome?),
             () = executor::run(client.clone(), Arc::clone(&settings), inputs, inbox, overview.clone()) => Ok(()),
             () = roll::keep(client.clone(), &settings.scheduler_name, overview.subscribe(), period) => Ok(()),
         }

@@ -1,8 +1,10 @@
-//! The gRPC server that shards join.
+//! The gRPC server that shards join. The gateway's queries share its port.
 
+use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use muster_pki::Credentials;
+use muster_proto::query::v1::query_server::QueryServer;
 use muster_proto::shard::dispatcher_server::{self, DispatcherServer};
 use muster_proto::shard::{FromShard, ToShard, from_shard};
 use muster_proto::{MOST_MESSAGE_BYTES, VERSION, Wire};
@@ -15,6 +17,7 @@ use tonic::transport::{Certificate, Identity, Server, ServerTlsConfig};
 use tonic::{Request, Response, Status, Streaming};
 
 use crate::executor::{Input, Inputs};
+use crate::query;
 use crate::state::{Event, ShardEvent, ShardId};
 
 /// Room for the snapshot of a very large cluster.
@@ -38,11 +41,13 @@ impl Outbox {
 pub(crate) async fn serve(
     listener: TcpListener,
     credentials: &Credentials,
+    config: Arc<muster_config::Config>,
     inputs: Inputs,
 ) -> Result<(), tonic::transport::Error> {
     let tls = ServerTlsConfig::new()
         .identity(Identity::from_pem(&credentials.certificate, &credentials.key))
         .client_ca_root(Certificate::from_pem(&credentials.authority));
+    let queries = QueryServer::new(query::Service { inputs: inputs.clone(), config });
     let service = DispatcherServer::new(Service { inputs, joined: AtomicU64::new(0) })
         .max_decoding_message_size(MOST_MESSAGE_BYTES);
     let connections = TcpIncoming::from(listener).with_nodelay(Some(true));
@@ -50,7 +55,9 @@ pub(crate) async fn serve(
     Server::builder()
         .tls_config(tls)?
         .http2_keepalive_interval(keepalive)
-        .serve_with_incoming(service, connections)
+        .add_service(service)
+        .add_service(queries)
+        .serve_with_incoming(connections)
         .await
 }
 

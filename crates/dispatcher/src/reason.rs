@@ -164,7 +164,7 @@ fn describe(refusal: &Refusal, f: &mut Formatter<'_>) -> fmt::Result {
     }
 }
 
-fn name(rule: &Rule) -> &str {
+pub(crate) fn name(rule: &Rule) -> &str {
     match rule {
         Rule::Resource(name) => name,
         Rule::Cordon => "cordon",
@@ -191,6 +191,6 @@ fn existing(number: u32) -> String {
     }
 }
 
-fn count(number: u32, noun: &str) -> String {
+pub(crate) fn count(number: u32, noun: &str) -> String {
     format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
 }

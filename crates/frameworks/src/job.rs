@@ -19,7 +19,7 @@ pub(crate) const JOB: Framework = Framework {
 };
 
 /// The number of pods that a Job runs at once, which falls as it nears its end.
-pub(crate) fn wave(spec: &Value, status: &Value) -> u32 {
+pub fn wave(spec: &Value, status: &Value) -> u32 {
     let (parallelism, succeeded) =
         (number(&spec["parallelism"]).unwrap_or(1), number(&status["succeeded"]).unwrap_or(0));
     match number(&spec["completions"]) {

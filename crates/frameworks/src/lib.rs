@@ -19,7 +19,7 @@ use muster_api::meta::Lenient;
 use muster_client::Meta;
 use serde_json::Value;
 
-pub use crate::job::excused;
+pub use crate::job::{excused, wave};
 
 /// In the order in which they are asked about a pod. An annotated job outranks another scheduler's marks.
 pub static ALL: [Framework; 16] = [

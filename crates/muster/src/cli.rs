@@ -9,6 +9,8 @@ use muster_config::Config;
 
 pub(crate) const API_ADDRESS: &str = "127.0.0.1:7443";
 pub(crate) const DISPATCHER_ADDRESS: &str = "127.0.0.1:7444";
+pub(crate) const GATEWAY_ADDRESS: &str = "127.0.0.1:7445";
+pub(crate) const DASHBOARD_ADDRESS: &str = "127.0.0.1:7446";
 pub(crate) const PROBE_ADDRESS: &str = "127.0.0.1:10251";
 
 pub(crate) const SERVICE: &str = "muster-apiserver";
@@ -19,10 +21,15 @@ pub(crate) const SERVICE: &str = "muster-apiserver";
 pub(crate) struct Cli {
     #[command(subcommand)]
     pub command: Command,
+    /// Write logs as JSON, one object to a line
+    #[arg(long, global = true, env = "MUSTER_JSON_LOGS", help_heading = "Logs")]
+    pub json_logs: bool,
 }
 
 #[derive(Subcommand)]
 pub(crate) enum Command {
+    #[command(flatten)]
+    User(crate::commands::Command),
     /// Schedule an example workload in a sandbox, show where it went, and exit
     Demo,
     /// Run every role in one process, on a sandbox or on a cluster
@@ -33,8 +40,19 @@ pub(crate) enum Command {
     Dispatcher(Dispatcher),
     /// Search for placements on behalf of a dispatcher
     Shard(Shard),
+    /// Serve the public gRPC API and the dashboard
+    Gateway(Gateway),
     /// Check a configuration, and print it with its defaults filled in
     Config(Settings),
+    /// Print a script that makes a shell complete these commands
+    Completions { shell: clap_complete::Shell },
+}
+
+#[derive(Args)]
+pub(crate) struct Probes {
+    /// Where to serve /livez, /readyz and /metrics [default: 127.0.0.1:10251, or a free port]
+    #[arg(long, value_name = "IP:PORT")]
+    pub probes: Option<SocketAddr>,
 }
 
 #[derive(Args)]
@@ -100,6 +118,8 @@ pub(crate) struct Apiserver {
     /// Serve only these API versions, such as scheduling.k8s.io/v1beta1 [default: all that the cluster lacks]
     #[arg(long, value_name = "GROUP/VERSION", value_delimiter = ',')]
     pub serve: Vec<String>,
+    #[command(flatten)]
+    pub probes: Probes,
 }
 
 #[derive(Args)]
@@ -109,7 +129,7 @@ pub(crate) struct Dispatcher {
     pub kubeconfig: Option<PathBuf>,
     #[command(flatten)]
     pub settings: Settings,
-    /// Where to keep the keys, and to write shard.pem
+    /// Where to keep the keys, and to write shard.pem and gateway.pem
     #[arg(long, value_name = "DIR")]
     pub data_dir: PathBuf,
     /// Where to listen for shards
@@ -131,4 +151,41 @@ pub(crate) struct Shard {
     /// Serve only this sub-cluster, where '' is the default one. It can be repeated [default: all]
     #[arg(long = "sub-cluster", value_name = "NAME")]
     pub sub_clusters: Vec<String>,
+    #[command(flatten)]
+    pub probes: Probes,
+}
+
+#[derive(Args)]
+pub(crate) struct Gateway {
+    /// The cluster. Its user is not used
+    #[arg(long, value_name = "FILE")]
+    pub kubeconfig: PathBuf,
+    #[command(flatten)]
+    pub settings: Settings,
+    /// The dispatcher to ask. It can be repeated
+    #[arg(long = "dispatcher", value_name = "HOST:PORT", default_value = DISPATCHER_ADDRESS)]
+    pub dispatchers: Vec<String>,
+    /// The gateway.pem that the dispatcher wrote
+    #[arg(long, value_name = "FILE")]
+    pub credentials: PathBuf,
+    /// Where to serve gRPC and the dashboard, over TLS
+    #[arg(long, value_name = "IP:PORT", default_value = GATEWAY_ADDRESS)]
+    pub listen: SocketAddr,
+    /// Where to serve the dashboard in plain HTTP too. It must be a loopback address, since viewers send tokens
+    #[arg(long, value_name = "IP:PORT")]
+    pub dashboard: Option<SocketAddr>,
+    /// Make a certificate, keep its authority here, and write gateway-ca.crt for clients
+    #[arg(long, value_name = "DIR", required_unless_present = "tls_cert", conflicts_with = "tls_cert")]
+    pub data_dir: Option<PathBuf>,
+    /// The names or addresses to put in that certificate
+    #[arg(long, value_name = "NAME", value_delimiter = ',', default_value = "localhost,127.0.0.1")]
+    pub advertise: Vec<String>,
+    /// Serve with this certificate instead
+    #[arg(long, value_name = "FILE", requires = "tls_key")]
+    pub tls_cert: Option<PathBuf>,
+    /// Its key
+    #[arg(long, value_name = "FILE", requires = "tls_cert")]
+    pub tls_key: Option<PathBuf>,
+    #[command(flatten)]
+    pub probes: Probes,
 }

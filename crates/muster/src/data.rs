@@ -5,7 +5,7 @@ use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
-use muster_pki::{Authority, Credentials, DISPATCHER_NAME};
+use muster_pki::{Authority, Credentials, DISPATCHER_NAME, GATEWAY_NAME};
 use muster_store::{Limits, Store};
 
 pub(crate) struct DataDir(PathBuf);
@@ -26,12 +26,25 @@ impl DataDir {
         Ok(Authority::ensure(&self.0.join("apiserver-ca.pem"))?)
     }
 
-    /// The dispatcher's credentials and a shard's, which are also written out for shards in other processes.
-    pub(crate) fn link_credentials(&self) -> Result<(Credentials, Credentials)> {
+    /// The credentials of the dispatcher, a shard and the gateway. The last two are written out for other processes.
+    pub(crate) fn link_credentials(&self) -> Result<[Credentials; 3]> {
         let authority = Authority::ensure(&self.0.join("dispatcher-ca.pem"))?;
-        let shard = authority.client("shard")?;
-        shard.save(&self.0.join("shard.pem"))?;
-        Ok((authority.server(&[DISPATCHER_NAME])?, shard))
+        let client = |name: &str| {
+            let credentials = authority.client(name)?;
+            credentials.save(&self.0.join(format!("{name}.pem"))).map(|()| credentials)
+        };
+        Ok([authority.server(&[DISPATCHER_NAME])?, client("shard")?, client(GATEWAY_NAME)?])
+    }
+
+    /// What the gateway serves with. The certificate that its clients have to trust is written out.
+    pub(crate) fn gateway_credentials(&self, names: &[&str]) -> Result<Credentials> {
+        let authority = Authority::ensure(&self.0.join("gateway-ca.pem"))?;
+        muster_pki::write_private(&self.gateway_authority(), authority.certificate())?;
+        Ok(authority.server(names)?)
+    }
+
+    pub(crate) fn gateway_authority(&self) -> PathBuf {
+        self.0.join("gateway-ca.crt")
     }
 
     /// Names this installation in elections, so that a restart need not wait for its own Lease to run out. Only the

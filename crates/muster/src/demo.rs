@@ -33,14 +33,9 @@ const GANGS: [Gang; 3] = [
 
 pub(crate) async fn run(stop: CancellationToken) -> Result<()> {
     let folder = tempfile::tempdir().context("cannot make a temporary folder")?;
-    let tour = async |client: &Client| stop.run_until_cancelled(tour(client)).await.unwrap_or(Ok(()));
-    on_sandbox(
-        &DataDir::ensure(folder.path())?,
-        FLEET,
-        Scheduler { settings: Default::default(), shards: 2, probes: Vec::new() },
-        tour,
-    )
-    .await
+    let tour = async |client: &Client, _: &str| stop.run_until_cancelled(tour(client)).await.unwrap_or(Ok(()));
+    let data = DataDir::ensure(folder.path())?;
+    on_sandbox(&data, data.store()?, FLEET, Scheduler::new(&data, Default::default(), 2, Vec::new()).await?, tour).await
 }
 
 async fn tour(client: &Client) -> Result<()> {

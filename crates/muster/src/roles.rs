@@ -4,13 +4,14 @@ use std::net::SocketAddr;
 use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
+use futures::future::OptionFuture;
 use muster_api::Kind;
-
-use muster_client::{Client, Request};
+use muster_client::{Client, Proxy, Request};
 use muster_dispatcher::{Election, Probe};
 use muster_pki::Credentials;
-
+use muster_telemetry::probes::Unready;
 use tokio::net::TcpListener;
+use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
 
 use crate::cli;
@@ -25,6 +26,7 @@ pub(crate) async fn apiserver(args: cli::Apiserver, stop: CancellationToken) -> 
     }
     let data = DataDir::ensure(&args.data_dir)?;
     let (store, listener) = (data.store()?, listen(args.listen).await?);
+    let (_probes, unready) = (serve_probes(&args.probes).await?, Unready::default());
     let offer = Offer { store, kinds, webhook: webhook(&settings) };
     let start = async {
         let client = connect(&args.kubeconfig).await?;
@@ -32,6 +34,7 @@ pub(crate) async fn apiserver(args: cli::Apiserver, stop: CancellationToken) -> 
     };
     let Some(extension) = stop.run_until_cancelled(start).await.transpose()? else { return Ok(()) };
     let serve = extension.register_during(async {
+        drop(unready);
         tracing::info!(address = %args.listen, "serving");
         std::future::pending().await
     });
@@ -45,7 +48,7 @@ pub(crate) async fn dispatcher(args: cli::Dispatcher, stop: CancellationToken) -
     let kubeconfig = cli::kubeconfig(args.kubeconfig, &settings)
         .context("give --kubeconfig, or clientConnection.kubeconfig in --config")?;
     let (listener, probes) = (listen(args.listen).await?, probes(&settings).await?);
-    let (credentials, _) = DataDir::ensure(&args.data_dir)?.link_credentials()?;
+    let [credentials, ..] = DataDir::ensure(&args.data_dir)?.link_credentials()?;
     let Some(client) = stop.run_until_cancelled(connect(&kubeconfig)).await.transpose()? else { return Ok(()) };
     let election = election(&client, &settings, &uuid::Uuid::new_v4().to_string());
     let config =
@@ -65,11 +68,11 @@ pub(crate) async fn probes(settings: &muster_config::Config) -> Result<Vec<Probe
     let (health, metrics) = (settings.healthz_bind_address, settings.metrics_bind_address);
     let mut probes = Vec::new();
     for address in std::collections::BTreeSet::from([health, metrics]).into_iter().rev() {
-        let listener =
-            if let Some(address) = address { listen(address).await? } else { listen_near(cli::PROBE_ADDRESS).await? };
-        let probe = Probe { listener, health: address == health, metrics: address == metrics };
-        tracing::debug!(address = %probe.listener.local_addr()?, probe.health, probe.metrics, "listening for probes");
-        probes.push(probe);
+        probes.push(Probe {
+            listener: listen_for_probes(address).await?,
+            health: address == health,
+            metrics: address == metrics,
+        });
     }
     Ok(probes)
 }
@@ -84,6 +87,7 @@ pub(crate) async fn listen_near(usual: &str) -> Result<TcpListener> {
 }
 
 pub(crate) async fn shard(args: cli::Shard, stop: CancellationToken) -> Result<()> {
+    let _probes = serve_probes(&args.probes).await?;
     let config = muster_shard::Config {
         name: args.name,
         dispatcher: args.dispatcher,
@@ -91,6 +95,44 @@ pub(crate) async fn shard(args: cli::Shard, stop: CancellationToken) -> Result<(
         sub_clusters: args.sub_clusters,
     };
     Ok(stop.run_until_cancelled(muster_shard::run(config)).await.unwrap_or(Ok(()))?)
+}
+
+pub(crate) async fn gateway(args: cli::Gateway, stop: CancellationToken) -> Result<()> {
+    ensure!(args.dashboard.is_none_or(|it| it.ip().is_loopback()), "--dashboard must be a loopback address");
+    let read = |path: &Path| std::fs::read_to_string(path).with_context(|| format!("cannot read {}", path.display()));
+    let identity = match (args.tls_cert.zip(args.tls_key), args.data_dir) {
+        (Some((certificate, key)), _) => [read(&certificate)?, read(&key)?],
+        (None, folder) => {
+            let names: Vec<_> = args.advertise.iter().map(String::as_str).collect();
+            let made = DataDir::ensure(&folder.unwrap_or_default())?.gateway_credentials(&names)?;
+            [made.certificate, made.key]
+        }
+    };
+    let config = muster_gateway::Config {
+        listener: listen(args.listen).await?,
+        dashboard: OptionFuture::from(args.dashboard.map(listen)).await.transpose()?,
+        cluster: Proxy::from_kubeconfig(&args.kubeconfig).await?,
+        scheduler_name: args.settings.load()?.scheduler_name.clone(),
+        identity,
+        dispatchers: args.dispatchers,
+        credentials: Credentials::load(&args.credentials)?,
+    };
+    let _probes = serve_probes(&args.probes).await?;
+    tracing::info!(address = %args.listen, "serving");
+    Ok(stop.run_until_cancelled(muster_gateway::run(config)).await.unwrap_or(Ok(()))?)
+}
+
+/// They end when the set is dropped.
+async fn serve_probes(args: &cli::Probes) -> Result<JoinSet<()>> {
+    let probe = Probe { listener: listen_for_probes(args.probes).await?, health: true, metrics: true };
+    Ok(JoinSet::from_iter([probe.serve()]))
+}
+
+async fn listen_for_probes(address: Option<SocketAddr>) -> Result<TcpListener> {
+    let listener =
+        if let Some(address) = address { listen(address).await? } else { listen_near(cli::PROBE_ADDRESS).await? };
+    tracing::debug!(address = %listener.local_addr()?, "listening for probes");
+    Ok(listener)
 }
 
 pub(crate) async fn listen(address: SocketAddr) -> Result<TcpListener> {

@@ -7,35 +7,46 @@ use anyhow::Result;
 use futures::future::try_join_all;
 use muster_api::Kind;
 use muster_apiserver::{Config, Host};
-use muster_client::Client;
+use muster_client::{Client, Proxy};
 use muster_dispatcher::{Election, Probe};
+use muster_pki::Credentials;
 use muster_sandbox::Fleet;
+use muster_store::Store;
 use serde_json::Value;
+use tokio::net::TcpListener;
 use tokio_util::sync::CancellationToken;
 
-use crate::cli::{self, API_ADDRESS, DISPATCHER_ADDRESS, SERVICE, Up};
+use crate::cli::{self, API_ADDRESS, DASHBOARD_ADDRESS, DISPATCHER_ADDRESS, GATEWAY_ADDRESS, SERVICE, Up};
 use crate::data::DataDir;
 use crate::extension::{Extension, Offer, RunningApi, webhook};
 use crate::roles::{connect, election, listen_near, probes};
 
-/// A dispatcher and its shards, yet to start.
+/// A dispatcher, its shards and the gateway, yet to start.
 pub(crate) struct Scheduler {
-    pub settings: Arc<muster_config::Config>,
-    pub shards: u16,
-    pub probes: Vec<Probe>,
+    settings: Arc<muster_config::Config>,
+    shards: u16,
+    probes: Vec<Probe>,
+    gateway: TcpListener,
+    dashboard: TcpListener,
+    identity: Credentials,
 }
 
 pub(crate) async fn run(args: Up, stop: CancellationToken) -> Result<()> {
     let (settings, data) = (args.settings.load()?, DataDir::ensure(&args.data_dir)?);
-    let scheduler = Scheduler { shards: args.shards, probes: probes(&settings).await?, settings };
+    let (store, probes) = (data.store()?, probes(&settings).await?);
+    let scheduler = Scheduler::new(&data, settings, args.shards, probes).await?;
     if let Some(kubeconfig) = cli::kubeconfig(args.kubeconfig, &scheduler.settings) {
-        return on_cluster(&data, &kubeconfig, scheduler, stop).await;
+        return on_cluster(&data, store, &kubeconfig, scheduler, stop).await;
     }
-    let fleet = Fleet { racks: args.racks, nodes_per_rack: args.nodes_per_rack };
-    on_sandbox(&data, fleet, scheduler, async |_| {
+    let (fleet, dashboard) =
+        (Fleet { racks: args.racks, nodes_per_rack: args.nodes_per_rack }, scheduler.dashboard.local_addr()?);
+    on_sandbox(&data, store, fleet, scheduler, async |_, token| {
         println!(
-            "The sandbox is up. To use it:\n\n  export KUBECONFIG={}\n  kubectl get nodes\n",
+            "The sandbox is up. To use it:\n\n  export KUBECONFIG={}\n  kubectl get nodes",
             data.kubeconfig().display()
+        );
+        println!(
+            "  muster submit --image example --count 3 --gpu 8\n\nIts dashboard: http://{dashboard}/#token={token}\n"
         );
         stop.cancelled().await;
         Ok(())
@@ -43,8 +54,14 @@ pub(crate) async fn run(args: Up, stop: CancellationToken) -> Result<()> {
     .await
 }
 
-async fn on_cluster(data: &DataDir, kubeconfig: &Path, scheduler: Scheduler, stop: CancellationToken) -> Result<()> {
-    let (store, listener) = (data.store()?, listen_near(API_ADDRESS).await?);
+async fn on_cluster(
+    data: &DataDir,
+    store: Store,
+    kubeconfig: &Path,
+    scheduler: Scheduler,
+    stop: CancellationToken,
+) -> Result<()> {
+    let listener = listen_near(API_ADDRESS).await?;
     let offer = Offer { store, kinds: muster_api::kinds(), webhook: webhook(&scheduler.settings) };
     let start = async {
         let client = connect(kubeconfig).await?;
@@ -54,7 +71,11 @@ async fn on_cluster(data: &DataDir, kubeconfig: &Path, scheduler: Scheduler, sto
     let election = election(&client, &scheduler.settings, &data.identity()?);
     let run = extension.register_during(async {
         tracing::info!(cluster = client.server(), "registered");
-        schedule(&client, data, scheduler, election.clone()).await
+        let (gateway, dashboard) = (scheduler.gateway.local_addr()?, scheduler.dashboard.local_addr()?);
+        println!("For `muster submit` and `muster explain`:\n\n  export MUSTER_GATEWAY={gateway}");
+        println!("  export MUSTER_GATEWAY_CA={}\n", data.gateway_authority().display());
+        println!("The dashboard, which asks for a token of the cluster: http://{dashboard}/\n");
+        scheduler.run(&client, Proxy::from_kubeconfig(kubeconfig).await?, data, election.clone()).await
     });
     let outcome = stop.run_until_cancelled(run).await.unwrap_or(Ok(()));
     if let Some(election) = election {
@@ -65,73 +86,90 @@ async fn on_cluster(data: &DataDir, kubeconfig: &Path, scheduler: Scheduler, sto
     outcome.and(unregistered)
 }
 
-/// Runs a sandbox for as long as `work` takes.
+/// Runs a sandbox for as long as `work` takes, which gets its client and its token.
 pub(crate) async fn on_sandbox(
     data: &DataDir,
+    store: Store,
     fleet: Fleet,
     scheduler: Scheduler,
-    work: impl AsyncFnOnce(&Client) -> Result<()>,
+    work: impl AsyncFnOnce(&Client, &str) -> Result<()>,
 ) -> Result<()> {
-    let (store, listener, authority) = (data.store()?, listen_near(API_ADDRESS).await?, data.api_authority()?);
+    let (listener, authority) = (listen_near(API_ADDRESS).await?, data.api_authority()?);
     let (address, token) = (listener.local_addr()?, uuid::Uuid::new_v4().simple().to_string());
-    let kubeconfig = muster_sandbox::kubeconfig(&format!("https://{address}"), authority.certificate(), &token);
+    let gateway = [&*scheduler.gateway.local_addr()?.to_string(), &scheduler.identity.authority];
+    let kubeconfig =
+        muster_sandbox::kubeconfig([&format!("https://{address}"), authority.certificate()], gateway, &token);
     let credentials = authority.server(&["localhost", &address.ip().to_string()])?;
     let webhook = webhook(&scheduler.settings);
-    let policies = Arc::clone(&webhook);
+    let admission = Arc::clone(&webhook);
     let mutate =
-        Box::new(
-            move |kind: &Kind, object: &mut Value| {
-                if kind.name == "Pod" { policies.mutate(object).map_err(|error| error.to_string()) } else { Ok(()) }
-            },
-        );
-    let host = Host::Standalone { token, mutate };
+        Box::new(move |kind: &Kind, object: &mut Value| admission.mutate(kind, object).map_err(|it| it.to_string()));
+    let host = Host::Standalone { token: token.clone(), mutate };
     let config = Config { kinds: muster_sandbox::kinds(), store, credentials, host, webhook: None };
     let api = RunningApi::start(config, listener).await?;
 
     // The file appears only once there is a cluster behind it, so that a script can wait for it.
-    let client = Client::from_kubeconfig_text(&kubeconfig).await?;
+    let (client, proxy) =
+        (Client::from_kubeconfig_text(&kubeconfig).await?, Proxy::from_kubeconfig_text(&kubeconfig).await?);
     muster_sandbox::populate(&client, fleet).await?;
     let work = async {
         webhook.ready().await;
         muster_pki::write_private(&data.kubeconfig(), &kubeconfig)?;
-        work(&client).await
+        work(&client, &token).await
     };
     let outcome = tokio::select! {
         outcome = work => outcome,
         () = webhook.follow(&client) => Ok(()),
         // Nothing else can schedule a sandbox, so there is no election.
-        outcome = schedule(&client, data, scheduler, None) => outcome,
+        outcome = scheduler.run(&client, proxy, data, None) => outcome,
         () = muster_sandbox::simulate(client.clone()) => Ok(()),
     };
     api.stop().await;
     outcome
 }
 
-async fn schedule(client: &Client, data: &DataDir, scheduler: Scheduler, election: Option<Election>) -> Result<()> {
-    let Scheduler { settings, shards, probes } = scheduler;
-    let listener = listen_near(DISPATCHER_ADDRESS).await?;
-    let address = listener.local_addr()?;
-    let (credentials, shard_credentials) = data.link_credentials()?;
-    let shard = |index| {
-        let (name, credentials) = (format!("shard-{index}"), shard_credentials.clone());
-        muster_shard::run(muster_shard::Config {
-            name,
-            dispatcher: address.to_string(),
-            credentials,
-            sub_clusters: Vec::new(),
-        })
-    };
-    let dispatcher = muster_dispatcher::run(muster_dispatcher::Config {
-        client: client.clone(),
-        listener,
-        credentials,
-        settings,
-        election,
-        probes,
-    });
-    tokio::select! {
-        outcome = dispatcher => outcome?,
-        outcome = try_join_all((0..shards).map(shard)) => drop(outcome?),
+impl Scheduler {
+    pub(crate) async fn new(
+        data: &DataDir,
+        settings: Arc<muster_config::Config>,
+        shards: u16,
+        probes: Vec<Probe>,
+    ) -> Result<Self> {
+        let (gateway, dashboard) = (listen_near(GATEWAY_ADDRESS).await?, listen_near(DASHBOARD_ADDRESS).await?);
+        let identity = data.gateway_credentials(&["localhost", &gateway.local_addr()?.ip().to_string()])?;
+        Ok(Self { settings, shards, probes, gateway, dashboard, identity })
     }
-    Ok(())
+
+    async fn run(self, client: &Client, cluster: Proxy, data: &DataDir, election: Option<Election>) -> Result<()> {
+        let Self { settings, shards, probes, gateway, dashboard, identity } = self;
+        let listener = listen_near(DISPATCHER_ADDRESS).await?;
+        let (address, [credentials, for_shards, for_gateway]) =
+            (listener.local_addr()?.to_string(), data.link_credentials()?);
+        let shard = |index| {
+            let (name, credentials) = (format!("shard-{index}"), for_shards.clone());
+            muster_shard::run(muster_shard::Config {
+                name,
+                dispatcher: address.clone(),
+                credentials,
+                sub_clusters: Vec::new(),
+            })
+        };
+        let gateway = muster_gateway::run(muster_gateway::Config {
+            cluster,
+            scheduler_name: settings.scheduler_name.clone(),
+            listener: gateway,
+            identity: [identity.certificate, identity.key],
+            dashboard: Some(dashboard),
+            dispatchers: vec![address.clone()],
+            credentials: for_gateway,
+        });
+        let config =
+            muster_dispatcher::Config { client: client.clone(), listener, credentials, settings, election, probes };
+        tokio::select! {
+            outcome = muster_dispatcher::run(config) => outcome?,
+            outcome = gateway => outcome?,
+            outcome = try_join_all((0..shards).map(shard)) => drop(outcome?),
+        }
+        Ok(())
+    }
 }

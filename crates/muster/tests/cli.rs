@@ -55,8 +55,11 @@ fn an_unusable_cluster_is_named() {
 
     let server = format!("https://{}", TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap());
     let authority = muster_pki::Authority::generate().unwrap();
-    std::fs::write(folder.path().join("config"), muster_sandbox::kubeconfig(&server, authority.certificate(), "t"))
-        .unwrap();
+    std::fs::write(
+        folder.path().join("config"),
+        muster_sandbox::kubeconfig([&server, authority.certificate()], ["", ""], "t"),
+    )
+    .unwrap();
     assert_fails_in_one_line(&up(), &format!("cannot reach the cluster at {server}: Connection refused"));
 }
 

@@ -13,6 +13,9 @@ use rcgen::{
 /// The name in the dispatcher's certificate, whatever address shards reach it at.
 pub const DISPATCHER_NAME: &str = "dispatcher.muster";
 
+/// The name in the gateway's certificate, when it calls the dispatcher.
+pub const GATEWAY_NAME: &str = "gateway";
+
 const END_OF_CERTIFICATE: &str = "-----END CERTIFICATE-----";
 
 /// Why there is no certificate.
@@ -114,6 +117,12 @@ impl Credentials {
         let (authority, (certificate, key)) = parts.ok_or_else(|| Error::Malformed(path.into()))?;
         Ok(Self { authority, certificate, key: key.into() })
     }
+}
+
+/// The name that a client's certificate was issued to.
+pub fn client_name(der: &[u8]) -> Option<String> {
+    let (_, certificate) = x509_parser::parse_x509_certificate(der).ok()?;
+    certificate.subject().iter_common_name().next()?.as_str().ok().map(String::from)
 }
 
 /// Replaces the file at `path`, whole and durably, with one of mode 0600.

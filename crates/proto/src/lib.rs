@@ -4,14 +4,49 @@
 
 mod cluster;
 mod decisions;
+pub mod json;
 mod wire;
 
+use muster_pki::{Credentials, DISPATCHER_NAME};
+use tonic::transport::{Certificate, ClientTlsConfig, Endpoint, Identity};
 pub use wire::{Malformed, Wire};
 
 /// The link between the dispatcher and its shards.
 #[allow(missing_docs, clippy::all, reason = "generated")]
 pub mod shard {
     tonic::include_proto!("muster.shard.v1");
+}
+
+/// The gateway's public API.
+#[allow(missing_docs, clippy::all, reason = "generated")]
+pub mod v1 {
+    tonic::include_proto!("muster.v1");
+
+    /// Its encoded `FileDescriptorSet`.
+    pub const DESCRIPTORS: &[u8] = tonic::include_file_descriptor_set!("public");
+}
+
+/// What the gateway asks the dispatcher.
+#[allow(missing_docs, clippy::all, reason = "generated")]
+pub mod query {
+    pub mod v1 {
+        tonic::include_proto!("muster.query.v1");
+    }
+}
+
+/// The way to a dispatcher, for a shard or the gateway.
+pub fn dispatcher_endpoint(address: &str, credentials: &Credentials) -> Result<Endpoint, tonic::transport::Error> {
+    // How long a dispatcher may be silent before its connection counts as dead.
+    let patience = 10 * HEARTBEAT;
+    let tls = ClientTlsConfig::new()
+        .domain_name(DISPATCHER_NAME)
+        .ca_certificate(Certificate::from_pem(&credentials.authority))
+        .identity(Identity::from_pem(&credentials.certificate, &credentials.key));
+    Endpoint::from_shared(format!("https://{address}"))?
+        .connect_timeout(patience)
+        .http2_keep_alive_interval(patience)
+        .keep_alive_timeout(patience)
+        .tls_config(tls)
 }
 
 /// The protocol of external planners.

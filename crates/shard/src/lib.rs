@@ -7,20 +7,19 @@ mod replica;
 use std::time::Duration;
 
 use muster_engine::Planner;
-use muster_pki::{Credentials, DISPATCHER_NAME};
+use muster_pki::Credentials;
 use muster_proto::shard::dispatcher_client::DispatcherClient;
 use muster_proto::shard::{FromShard, Heartbeat, Hello, from_shard};
 use muster_proto::{HEARTBEAT, MOST_MESSAGE_BYTES, VERSION};
+use muster_telemetry::probes::Unready;
 use tokio::sync::{mpsc, oneshot};
 use tokio_stream::wrappers::ReceiverStream;
-use tonic::transport::{Certificate, ClientTlsConfig, Endpoint, Identity};
+use tonic::transport::Endpoint;
 
 use crate::replica::Replica;
 
 const FIRST_PAUSE: Duration = Duration::from_millis(50);
 const LONGEST_PAUSE: Duration = Duration::from_secs(1);
-/// How long a dispatcher may be silent before its connection counts as dead.
-const PATIENCE: Duration = Duration::from_secs(10);
 
 type Failure = Box<dyn std::error::Error + Send + Sync>;
 
@@ -45,10 +44,14 @@ pub struct ConfigError(String, tonic::transport::Error);
 pub async fn run(config: Config) -> Result<(), ConfigError> {
     let Config { name, dispatcher, credentials, sub_clusters } = config;
     let hello = Hello { name: name.clone(), version: VERSION.into(), sub_clusters };
-    let endpoint = endpoint(&dispatcher, &credentials).map_err(|error| ConfigError(dispatcher.clone(), error))?;
+    let endpoint = muster_proto::dispatcher_endpoint(&dispatcher, &credentials)
+        .map_err(|error| ConfigError(dispatcher.clone(), error))?;
     let (mut pause, mut last_cause) = (FIRST_PAUSE, String::new());
+    let mut unready = Some(Unready::default());
     loop {
-        let Err(error) = serve(&endpoint, hello.clone(), || (pause, last_cause) = (FIRST_PAUSE, String::new())).await;
+        let joined = || (pause, last_cause, unready) = (FIRST_PAUSE, String::new(), None);
+        let Err(error) = serve(&endpoint, hello.clone(), joined).await;
+        unready.get_or_insert_default();
         let causes = std::iter::successors(Some(&*error as &dyn std::error::Error), |error| error.source());
         let cause = causes.last().map(ToString::to_string).unwrap_or_default();
         if cause != last_cause {
@@ -58,18 +61,6 @@ pub async fn run(config: Config) -> Result<(), ConfigError> {
         tokio::time::sleep(pause).await;
         pause = (pause * 2).min(LONGEST_PAUSE);
     }
-}
-
-fn endpoint(dispatcher: &str, credentials: &Credentials) -> Result<Endpoint, tonic::transport::Error> {
-    let tls = ClientTlsConfig::new()
-        .domain_name(DISPATCHER_NAME)
-        .ca_certificate(Certificate::from_pem(&credentials.authority))
-        .identity(Identity::from_pem(&credentials.certificate, &credentials.key));
-    Endpoint::from_shared(format!("https://{dispatcher}"))?
-        .connect_timeout(PATIENCE)
-        .http2_keep_alive_interval(PATIENCE)
-        .keep_alive_timeout(PATIENCE)
-        .tls_config(tls)
 }
 
 async fn serve(endpoint: &Endpoint, hello: Hello, joined: impl FnOnce()) -> Result<std::convert::Infallible, Failure> {

@@ -1,8 +1,13 @@
 //! A shard's copy of the ledger, and its answers.
 
+use std::time::Instant;
+
 use muster_engine::{Change, Group, Planner};
 use muster_proto::shard::{Batch, Decisions, Delta, ToShard, to_shard};
 use muster_proto::{Malformed, Wire};
+use muster_telemetry::metrics::{KeyValue, Timer};
+
+static SEARCHES: Timer = Timer::new("muster.shard.search", "The time to decide a batch");
 
 #[derive(Debug, PartialEq, thiserror::Error)]
 pub(crate) enum Error {
@@ -39,10 +44,15 @@ impl Replica {
         Ok(())
     }
 
-    fn decide(&mut self, Batch { units, lane, traceparent }: Batch) -> Result<Decisions, Error> {
-        let span = tracing::info_span!("search", otel.kind = "server", units = units.len());
-        let _span = muster_telemetry::continue_trace(span, &traceparent).entered();
-        let outcomes = self.planner.decide(&Vec::<Group>::from_wire(units)?, Wire::from_wire(lane)?);
+    fn decide(&mut self, Batch { units, lane, traces, apart }: Batch) -> Result<Decisions, Error> {
+        let (began, units, lane) = (Instant::now(), Vec::<Group>::from_wire(units)?, Wire::from_wire(lane)?);
+        let rounds = units.chunks(if apart { 1 } else { usize::MAX });
+        let outcomes: Vec<_> = rounds.flat_map(|units| self.planner.decide(units, lane)).collect();
+        let took = began.elapsed();
+        SEARCHES.record(took, []);
+        for trace in traces {
+            muster_telemetry::record_span("search", &trace, took, vec![KeyValue::new("units", units.len() as i64)]);
+        }
         Ok(Decisions { sequence: self.sequence, outcomes: outcomes.to_wire() })
     }
 }

@@ -2,9 +2,13 @@
 
 use std::os::unix::fs::PermissionsExt;
 
+use muster_e2e::gateway::announced;
 use muster_e2e::objects::*;
-use muster_e2e::{Api, Process, kubectl, muster, until};
+use muster_e2e::{Api, Process, kubectl, muster, output, until};
 use serde_json::json;
+
+const RUN_FOR: &str = "sandbox.muster.sh/run-for";
+const EXIT_CODE: &str = "sandbox.muster.sh/exit-code";
 
 struct Sandbox {
     process: Process,
@@ -104,4 +108,45 @@ fn policies_and_triggers_work_there_too() {
     sandbox.api.admitted(&ml_pod("p"), is_steered);
     sandbox.api.add([ml_pod("p").with(in_set("s"))]);
     assert_eq!(sandbox.api.binds("p", 1), ["pool"]);
+}
+
+#[test]
+fn the_commands_run_a_workload_to_its_end_and_the_link_shows_the_dashboard() {
+    let sandbox = Sandbox::start();
+    let run = |args: &str, stdin: &str| {
+        let mut command = muster(&args.split(' ').collect::<Vec<_>>());
+        output(command.env("KUBECONFIG", sandbox.folder.path().join("data/kubeconfig")), stdin)
+    };
+    let example = include_str!("../../../deploy/examples/workload.yaml");
+    assert!(run("submit -f - --dry-run", example).unwrap().contains("1 pod of launcher"));
+    assert_eq!(
+        run("submit -f - --wait=running", example).unwrap(),
+        "workload/train submitted\nworkload/train running\n"
+    );
+
+    let brief = |code: u8| {
+        format!("image: x\ncount: 2\ntemplate: {{metadata: {{annotations: {{{RUN_FOR}: 1s, {EXIT_CODE}: '{code}'}}}}}}")
+    };
+    let last: serde_json::Value = serde_json::from_str(&run("submit -f - --wait -o json", &brief(0)).unwrap()).unwrap();
+    assert_eq!((&last["phase"], &last["roles"][0]["succeeded"]), (&json!("PHASE_SUCCEEDED"), &json!(2)));
+    assert!(run("submit -f - --wait", &brief(1)).unwrap_err().contains("did not succeed"));
+
+    let big = format!("submit big --image x --count 5 --gpu 8 --topology {RACK}");
+    assert!(run(&format!("{big} --dry-run"), "").unwrap_err().contains("start with 4 pods instead of 5"));
+    assert!(run(&format!("{big} --wait --timeout 1s"), "").unwrap_err().contains("timed out"));
+    until("the list says why", || run("list -o wide", "").unwrap().contains("the best rack fits 4"));
+    assert!(run("explain job/big-main", "").unwrap().contains("fits 4 of 5"));
+    assert!(run("top", "").unwrap().contains("24/128"));
+    assert!(
+        crate::dashboard::page(&announced(&sandbox.process, "Its dashboard: "), "default/big-main")
+            .contains("A map of 16 nodes")
+    );
+    assert!(run("cancel big train absent", "").unwrap_err().contains("NotFound"));
+    until("their pods go", || !sandbox.kubectl("get pods").contains("train-"));
+    assert!(run("completions bash", "").unwrap().contains("--dry-run"));
+
+    sandbox.api.create(&job("ganged", 2, 2, 8));
+    sandbox.api.binds("ganged", 2);
+    sandbox.kubectl("delete job ganged");
+    until("its group goes with it", || !sandbox.kubectl("get podgroups,workloads").contains("ganged"));
 }

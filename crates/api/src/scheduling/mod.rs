@@ -52,6 +52,7 @@ fn group(name: &'static str, plural: &'static str, versions: Vec<Version>) -> Ki
         status: Status::Subresource,
         update_needs_version: true,
         resolves_priority: true,
+        traced: true,
         columns: GROUP_COLUMNS,
         ..Kind::new(SCHEDULING_GROUP, name, plural, versions)
     }

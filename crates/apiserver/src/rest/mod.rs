@@ -17,7 +17,7 @@ use crate::error::ApiError;
 use crate::handler::{Api, header};
 use crate::query::Query;
 use crate::render::Renderer;
-use crate::route::Target;
+use crate::route::{Target, Verb};
 
 /// An authorised request to one version of one kind.
 pub(crate) struct Call<'a> {
@@ -34,6 +34,12 @@ pub(crate) struct Call<'a> {
 impl Call<'_> {
     fn key(&self, name: &str) -> String {
         stored::key(self.kind.group, self.kind.plural, &self.target.namespace, name)
+    }
+
+    /// A patch creates too, if it is an apply.
+    pub(crate) fn may_create(&self) -> bool {
+        let is_apply = || self.content_type().starts_with(crate::patch::APPLY_PATCH);
+        self.target.verb == Verb::Create || (self.target.verb == Verb::Patch && is_apply())
     }
 
     fn not_found(&self) -> ApiError {

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use jiff::Timestamp;
 use muster_api::kind::Status;
 use muster_api::meta::{Lenient, ObjectMeta, Time};
+use muster_api::names::TRACE;
 use muster_api::validation::{Checks, Validate};
 use muster_store::Entry;
 use serde::Deserialize;
@@ -72,6 +73,12 @@ impl Call<'_> {
         self.record(&mut managers, intent, Transition { shown: [&blank, &object], stored: [&stored, &stored] })?;
 
         (self.kind.on_create)(&mut object);
+        if self.kind.traced
+            && object["metadata"]["annotations"][TRACE].is_null()
+            && let Some(context) = muster_telemetry::current_traceparent()
+        {
+            object["metadata"]["annotations"][TRACE] = context.into();
+        }
         self.api.admission.admit(self.kind, &mut object).await?;
         self.validate(&object, None)?;
         if !given_version.text().is_empty() {

@@ -9,6 +9,7 @@ use muster_api::meta::Lenient;
 use muster_api::validation::FieldError;
 use muster_store::{Entry, WriteError};
 use serde_json::{Value, json};
+use tracing::{Instrument, Span};
 
 use super::update::{Current, Intent};
 use super::{Call, stored};
@@ -183,7 +184,8 @@ impl Call<'_> {
             return Ok(unstored(value, expected.unwrap_or_default()).filter(|_| !taken));
         }
         let (kept, last_words) = if finished { (None, value) } else { (Some(value), Vec::new()) };
-        match self.api.store.write(key, expected, kept).await {
+        let span = if Span::current().is_none() { Span::none() } else { tracing::info_span!("store") };
+        match self.api.store.write(key, expected, kept).instrument(span).await {
             Ok(event) => Ok(event.after.or_else(|| unstored(last_words, event.revision))),
             Err(WriteError::Conflict) => Ok(None),
             Err(error) => Err(ApiError::internal(error)),

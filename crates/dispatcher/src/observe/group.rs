@@ -87,6 +87,7 @@ pub(super) fn read(api: GroupApi, Object { metadata, spec, status }: Object<Spec
         awaits_release: metadata.deletion_timestamp.is_some()
             && metadata.finalizers.iter().any(|it| it == PROTECTION_FINALIZER),
         terminating: metadata.deletion_timestamp.is_some(),
+        trace: super::trace(&metadata),
         made_for: owner::made_for(&metadata),
         uid: metadata.uid,
         version: metadata.resource_version,

@@ -27,7 +27,7 @@ use serde::de::{DeserializeOwned, IgnoredAny};
 use tokio::sync::watch;
 use tokio::task::JoinSet;
 
-pub(crate) use self::owner::{MADE_FOR, imply};
+pub(crate) use self::owner::{MADE_FOR, forecast, imply};
 pub(crate) use self::pod::constraints;
 pub(crate) use self::storage::SELECTED_NODE;
 use crate::executor::{Input, Inputs};
@@ -222,6 +222,11 @@ fn find_condition(conditions: Vec<ApiCondition>, kind: &str) -> Option<Condition
     let ApiCondition { status, reason, message, observed_generation, .. } =
         conditions.into_iter().find(|it| it.kind == kind)?;
     Some(Condition { holds: status == "True", reason, message, generation: observed_generation })
+}
+
+/// A trace context has 55 characters.
+fn trace(metadata: &Meta) -> Option<Arc<str>> {
+    metadata.annotations.get(muster_api::names::TRACE).filter(|context| context.len() == 55).cloned()
 }
 
 fn created(metadata: &Meta) -> i64 {

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use muster_api::meta::Lenient;
-use muster_api::names::{GANG, PREFERRED_TOPOLOGY, TOPOLOGY, derived};
+use muster_api::names::{GANG, PREFERRED_TOPOLOGY, TOPOLOGY, WORKLOAD, derived};
 use muster_api::validation::Format;
 use muster_client::{Key, Meta, Object};
 use muster_config::Config;
@@ -67,7 +67,12 @@ pub(super) fn read(framework: usize, version: &'static str, raw: Raw, config: &C
     let is_job = owner.framework().title == "Job";
     let parent =
         is_job.then(|| leads(metadata).ok()?.into_iter().find(|lead| lead.owner.framework().title == "JobSet"));
+    let submitted = (is_job && metadata.labels.contains_key(WORKLOAD)).then(whole).and_then(Result::ok);
+    let owed = |job: Value| {
+        (muster_frameworks::excused(&job) > 0).then(|| muster_frameworks::wave(&job["spec"], &job["status"]))
+    };
     OwnerView {
+        owed: submitted.and_then(owed),
         uid: metadata.uid.clone(),
         version,
         terminating: metadata.deletion_timestamp.is_some(),
@@ -82,7 +87,7 @@ pub(super) fn read(framework: usize, version: &'static str, raw: Raw, config: &C
 /// An owner that is only a name on its pods.
 pub(crate) fn imply(owner: &OwnerKey, config: &Config) -> OwnerView {
     let gangs = Some(gangs(owner, &Meta::default(), &Value::Null, config).map_err(Arc::new));
-    OwnerView { uid: Default::default(), version: "", terminating: false, gangs, excuse: None }
+    OwnerView { uid: Default::default(), version: "", terminating: false, gangs, excuse: None, owed: None }
 }
 
 fn gangs(owner: &OwnerKey, metadata: &Meta, object: &Value, config: &Config) -> Result<Gangs, Reason> {
@@ -122,7 +127,9 @@ fn gangs(owner: &OwnerKey, metadata: &Meta, object: &Value, config: &Config) -> 
     let name = derived(&owner.key.name, fixed.into_iter().chain(optional)).into();
     let role = |role: muster_frameworks::Role| {
         let template = role.template.filter(|_| role.late).and_then(|pointer| object.pointer(&pointer));
-        let late = template.and_then(|template| forecast(template, &owner.key, config)).map(Arc::new);
+        let late = template.and_then(|template| forecast(template, &owner.key.namespace, config));
+        // The claims of a later stage may not exist yet either.
+        let late = late.map(|view| Arc::new(PodView { claims: Vec::new(), ..view }));
         Role { name: role.name.into(), count: role.count, late }
     };
     Ok(Gangs {
@@ -134,9 +141,9 @@ fn gangs(owner: &OwnerKey, metadata: &Meta, object: &Value, config: &Config) -> 
     })
 }
 
-/// What a template's pods will ask of their nodes. Their claims do not exist yet.
-fn forecast(template: &Value, owner: &Key, config: &Config) -> Option<PodView> {
-    let metadata = json!({ "namespace": owner.namespace, "labels": template["metadata"]["labels"].as_object().cloned().unwrap_or_default() });
+/// What a template's pods will ask of their nodes.
+pub(crate) fn forecast(template: &Value, namespace: &str, config: &Config) -> Option<PodView> {
+    let metadata = json!({ "namespace": namespace, "labels": template["metadata"]["labels"].as_object().cloned().unwrap_or_default() });
     let mut pod = json!({ "metadata": metadata, "spec": template["spec"].as_object()? });
     pod["spec"]["schedulerName"] = config.scheduler_name.as_str().into();
     pod["spec"].remove("nodeName");
@@ -146,7 +153,7 @@ fn forecast(template: &Value, owner: &Key, config: &Config) -> Option<PodView> {
         owned: true,
         leads: Vec::new(),
         set: None,
-        claims: Vec::new(),
+        claims: view.claims.iter().filter(|claim| !claim.ephemeral).cloned().collect(),
         obstacle: view.obstacle.clone().filter(|reason| **reason != Reason::Gated),
         reservation: None,
         ..view

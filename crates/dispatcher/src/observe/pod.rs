@@ -151,6 +151,7 @@ pub(super) fn read(Object { metadata, mut spec, status }: Object<Spec, Status>, 
         leads,
         unadopted: None,
         placeholder: None,
+        trace: super::trace(&metadata),
         set: metadata.labels.get(POD_SET).filter(|set| ours && !set.is_empty()).cloned(),
         policies: (is_ours_to_place && !is_daemon)
             .then(|| metadata.annotations.get(POLICIES).cloned().unwrap_or_default()),

@@ -1,16 +1,15 @@
 //! The writes for gangs that Muster makes.
 
-use jiff::Timestamp;
-use muster_api::meta::{Lenient, Time};
-use muster_api::names::{MANAGED_BY, PREFERRED_TOPOLOGY, SCHEDULER, SCHEDULING_GROUP, derived};
+use muster_api::meta::Lenient;
+use muster_api::names::{MANAGED_BY, PREFERRED_TOPOLOGY, SCHEDULER, SCHEDULING_GROUP};
 use muster_api::scheduling;
-use muster_client::{Client, Error, Key, Object, Request, segment};
+use muster_client::{Client, Key, Object, Request};
 use muster_engine::Text;
 use serde_json::{Value, json};
 
 use super::{judge, judge_creation, namespaced};
 use crate::observe::MADE_FOR;
-use crate::state::{Subject, Warning, Written};
+use crate::state::{Subject, Written};
 use crate::view::{GroupApi, Made, OwnerKey};
 
 const TEMPLATE: &str = "gang";
@@ -89,20 +88,4 @@ pub(super) async fn unmake(client: &Client, api: GroupApi, group: &Subject, work
         }
     }
     judge(client.send(Request::delete(path(api, "podgroups", namespace, name), Some(&group.uid))).await)
-}
-
-/// An Event is named after what it says, so a restart repeats none.
-pub(super) async fn warn(
-    client: &Client,
-    Warning { api_version, kind, key, uid, message }: &Warning,
-) -> Result<(), Error> {
-    let now = Time::from(Timestamp::now());
-    let event = json!({
-        "metadata": { "name": derived(&key.name, [&**uid, message]) },
-        "involvedObject": { "apiVersion": api_version, "kind": kind, "namespace": key.namespace, "name": key.name, "uid": uid },
-        "type": "Warning", "reason": "FailedScheduling", "message": message, "source": { "component": SCHEDULER },
-        "firstTimestamp": now, "lastTimestamp": now, "count": 1,
-    });
-    let path = format!("/api/v1/namespaces/{}/events", segment(&key.namespace));
-    client.send(Request::post(path, &event).metadata_only()).await.map(drop)
 }

@@ -3,27 +3,28 @@
 mod adoption;
 mod plans;
 
+use std::time::Instant;
+
 use jiff::Timestamp;
 use muster_api::meta::{Lenient, Time};
-use muster_api::names::{DISRUPTION_TARGET, PROTECTION_FINALIZER, SCHEDULING_GROUP, SUCCEEDED};
+use muster_api::names::{DISRUPTION_TARGET, PROTECTION_FINALIZER, SCHEDULER, SCHEDULING_GROUP, SUCCEEDED, derived};
 use muster_client::{Client, Error, Key, Request, segment};
+use muster_telemetry::metrics::Timer;
 use serde_json::{Value, json};
-use tracing::Instrument;
 
 #[cfg(test)]
 pub(crate) use self::adoption::manifests;
 pub(crate) use self::plans::consult;
 use crate::observe::{PLACEMENTS, SELECTED_NODE};
-use crate::state::{Call, GroupEdit, Report, Subject, Written};
+use crate::state::{Call, GroupEdit, Notice, Report, Subject, Written};
 use crate::view::GroupApi;
 
+static WRITES: Timer = Timer::new("muster.dispatcher.write", "The time that one attempt at a write takes");
+
 pub(crate) async fn perform(client: &Client, call: Call) -> Written {
+    let began = Instant::now();
     let result = match &call {
-        Call::Bind { pod, node, dry_run } => {
-            bind(client, pod, node, *dry_run)
-                .instrument(tracing::info_span!("bind", pod = %pod.key, node = &**node))
-                .await
-        }
+        Call::Bind { pod, node, dry_run } => bind(client, pod, node, *dry_run).await,
         Call::Evict { pod, reason, message } => evict(client, pod, reason, message).await,
         Call::Nominate { pod, node } => patch_status(client, pod, json!({ "nominatedNodeName": node })).await,
         Call::ClaimVolume { claim, volume } => {
@@ -46,11 +47,7 @@ pub(crate) async fn perform(client: &Client, call: Call) -> Written {
         }
         Call::Store(name, spec) => {
             let request = Request::post(PLACEMENTS, &json!({ "metadata": { "name": name }, "spec": spec }));
-            match client
-                .send(request.metadata_only())
-                .instrument(tracing::info_span!("store placement", group = spec.group))
-                .await
-            {
+            match client.send(request.metadata_only()).await {
                 // An earlier try got through after all.
                 Err(error) if error.code() == Some(409) => Written::Done,
                 outcome => judge_creation(outcome),
@@ -65,17 +62,43 @@ pub(crate) async fn perform(client: &Client, call: Call) -> Written {
             adoption::make(client, *api, name, group, *with_workload).await
         }
         Call::Unmake { api, group, workload } => adoption::unmake(client, *api, group, workload.as_ref()).await,
-        Call::Warn(warning) => judge(adoption::warn(client, warning).await),
+        Call::Notify(notice) => judge(client.send(event(notice).metadata_only()).await),
         Call::Plan { plan, set, entries } => plans::write(client, plan, set, entries).await,
         Call::Trigger(trigger) => plans::release(client, trigger).await,
         Call::Group { api, group, edit } => judge(client.send(edit_group(*api, group, edit).metadata_only()).await),
     };
-    match &result {
-        Written::Refused(error) => tracing::warn!(error, "cannot {call}"),
-        Written::Failed { error, .. } => tracing::debug!(error, "cannot {call}; retrying"),
-        Written::Done | Written::Stale | Written::Unknown => {}
-    }
+    let outcome = match &result {
+        Written::Refused(error) => {
+            tracing::warn!(error, "cannot {call}");
+            "refused"
+        }
+        Written::Failed { error, .. } => {
+            tracing::debug!(error, "cannot {call}; retrying");
+            "failed"
+        }
+        Written::Done => "done",
+        Written::Stale => "stale",
+        Written::Unknown => "unknown",
+    };
+    WRITES.record(began.elapsed(), [("write", call.name()), ("outcome", outcome)]);
     result
+}
+
+impl Call {
+    /// What its span and its metrics call it.
+    pub(crate) fn name(&self) -> &'static str {
+        match self {
+            Self::Bind { dry_run: false, .. } => "bind",
+            Self::Bind { .. } => "rehearse",
+            Self::Evict { .. } => "evict",
+            Self::ClaimVolume { .. } | Self::SelectNode { .. } => "volume",
+            Self::Store(..) | Self::Forget(_) => "placement",
+            Self::Nominate { .. } | Self::ReportPod { .. } | Self::Group { .. } => "status",
+            Self::LookUp(..) | Self::Make { .. } | Self::Unmake { .. } => "adopt",
+            Self::Notify(_) => "event",
+            Self::Plan { .. } | Self::Trigger(_) => "plan",
+        }
+    }
 }
 
 impl std::fmt::Display for Call {
@@ -92,7 +115,7 @@ impl std::fmt::Display for Call {
             Self::Group { group, .. } | Self::Unmake { group, .. } => write!(f, "update group {}", group.key),
             Self::LookUp(owner, _) => write!(f, "read the {owner}"),
             Self::Make { group, .. } => write!(f, "make a group for the {}", group.owner),
-            Self::Warn(warning) => write!(f, "write an Event about {}", warning.key),
+            Self::Notify(notice) => write!(f, "write an Event about {}", notice.key),
             Self::Plan { plan, .. } => write!(f, "write the plan {}", plan.key),
             Self::Trigger(trigger) => write!(f, "update the trigger {}", trigger.key),
         }
@@ -176,6 +199,18 @@ fn edit_group(api: GroupApi, group: &Subject, edit: &GroupEdit) -> Request {
         GroupEdit::Release => patch["metadata"]["$deleteFromPrimitiveList/finalizers"] = json!([PROTECTION_FINALIZER]),
     }
     Request::strategic(path, &patch)
+}
+
+/// An Event is named after what it says, so a restart repeats none.
+fn event(Notice { api_version, kind, key, uid, reason, message }: &Notice) -> Request {
+    let (now, severity) = (Time::from(Timestamp::now()), if *reason == "Scheduled" { "Normal" } else { "Warning" });
+    let event = json!({
+        "metadata": { "name": derived(&key.name, [&**uid, message]) },
+        "involvedObject": { "apiVersion": api_version, "kind": kind, "namespace": key.namespace, "name": key.name, "uid": uid },
+        "type": severity, "reason": reason, "message": message, "source": { "component": SCHEDULER },
+        "firstTimestamp": now, "lastTimestamp": now, "count": 1,
+    });
+    Request::post(format!("/api/v1/namespaces/{}/events", segment(&key.namespace)), &event)
 }
 
 /// Makes a patch fail if the object has changed. A late "unschedulable" must never land on a pod that has been bound.

@@ -48,6 +48,7 @@ impl Dispatcher {
     pub(super) fn commit(&mut self, unit: Unit, placements: &[(Pod, NodeId)], choices: Vec<Choice>, gang: bool) {
         self.withdraw(unit);
         self.explain(unit, None);
+        self.note_span(unit, "commit", Duration::ZERO);
         let attempt = match unit {
             Unit::Pod(_) => None,
             Unit::Group(id) => (gang || self.groups[&id].attempt.is_some()).then_some(id),

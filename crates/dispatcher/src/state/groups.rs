@@ -176,7 +176,8 @@ impl Dispatcher {
         let group = &self.groups[&id];
         let placed = if count == Count::Bound { group.roster.bound.len() as u32 } else { group.roster.placed() };
         let has_enough = |child: &&GroupId| levels > 1 && self.shortage_within(**child, count, levels - 1) == 0;
-        group.minimum().min(group.pledged.unwrap_or(u32::MAX)).saturating_sub(match group.kind {
+        let owed = self.adoption.owed.get(&group.key).copied().filter(|_| group.kind == GroupKind::Pods);
+        group.pledged.into_iter().chain(owed).fold(group.minimum(), u32::min).saturating_sub(match group.kind {
             GroupKind::Composite => group.children.iter().filter(has_enough).count() as u32,
             GroupKind::Pods if placed > 0 || group.has_finished() => placed + group.succeeded,
             GroupKind::Pods => 0,

@@ -8,6 +8,7 @@ use muster_api::placement::PlacementSpec;
 use muster_client::Key;
 use muster_engine::{Group, Labels, Lane, Node, Outcome, PodId, Quantities, Supply, Text};
 use muster_proto::planner::SchedulePlanRequest;
+use muster_proto::v1;
 
 use super::GroupId;
 use crate::view::{
@@ -71,6 +72,8 @@ pub(crate) enum Event {
     Written(Job, Written),
     /// Every [`Action::Consult`] is answered by exactly one of these.
     Advised(Key, Result<Entries, String>),
+    /// It is answered by exactly one [`Action::Reply`] with this ticket.
+    Asked(usize, Box<Query>),
 }
 
 #[derive(Debug)]
@@ -89,7 +92,17 @@ pub(crate) enum ShardEvent {
 pub(crate) enum Action {
     Send(ShardId, ToShard),
     Disconnect(ShardId),
-    Write(Job, Call),
+    /// With the trace that it is part of.
+    Write(Job, Call, Option<Text>),
+    /// A step of a traced unit has just ended.
+    Span {
+        name: &'static str,
+        trace: Text,
+        lasted: Duration,
+    },
+    /// A pod was bound so long after it was first seen.
+    Waited(Duration),
+    Reply(usize, Answer),
     /// Ask the external planners at these addresses, on behalf of this plan.
     Consult(Key, Vec<String>, SchedulePlanRequest),
 }
@@ -97,7 +110,36 @@ pub(crate) enum Action {
 #[derive(Debug)]
 pub(crate) enum ToShard {
     Delta { epoch: i64, sequence: u64, changes: Vec<muster_engine::Change> },
-    Batch { units: Vec<Group>, lane: Option<Lane> },
+    Batch { units: Vec<Group>, lane: Option<Lane>, traces: Vec<Text>, apart: bool },
+}
+
+/// What the gateway asks.
+#[derive(Debug)]
+pub(crate) enum Query {
+    Explain(v1::Reference),
+    Forecast(Draft),
+    /// With the node label that tells racks apart.
+    Survey(String),
+}
+
+/// A group that does not exist.
+#[derive(Debug)]
+pub(crate) struct Draft {
+    pub name: Text,
+    pub minimum: u32,
+    pub topology: Option<Text>,
+    pub preferred: Vec<Text>,
+    /// What its pods are like, and their number.
+    pub pods: Option<(Box<PodView>, u32)>,
+    pub children: Vec<Draft>,
+}
+
+#[derive(Debug)]
+pub(crate) enum Answer {
+    Explanation(Box<v1::Explanation>),
+    Overview(v1::Overview),
+    NotReady,
+    Busy,
 }
 
 /// How the dispatcher is doing.
@@ -152,7 +194,7 @@ pub(crate) enum Job {
     LookUp(PodId, OwnerKey),
     /// Make, resize or delete the group of this name for an owner.
     Make(OwnerKey, Text),
-    Warn(Arc<Warning>),
+    Notify(Arc<Notice>),
     /// Write the SchedulePlan of this name.
     Plan(Key),
     /// Release the set whose plan has this name.
@@ -161,11 +203,12 @@ pub(crate) enum Job {
 
 /// An Event about an object.
 #[derive(Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub(crate) struct Warning {
+pub(crate) struct Notice {
     pub api_version: String,
     pub kind: &'static str,
     pub key: Key,
     pub uid: Text,
+    pub reason: &'static str,
     pub message: String,
 }
 
@@ -232,7 +275,7 @@ pub(crate) enum Call {
         group: Subject,
         workload: Option<Text>,
     },
-    Warn(Arc<Warning>),
+    Notify(Arc<Notice>),
     /// Create a plan, given no UID, or else replace its entries, or delete it given none.
     Plan {
         plan: Subject,

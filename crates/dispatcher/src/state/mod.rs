@@ -16,14 +16,17 @@ mod binding;
 mod evictions;
 mod groups;
 mod holds;
+mod inquiries;
 mod interner;
 mod ledger;
 mod line;
 mod messages;
+mod notices;
 mod plans;
 mod pods;
 mod preemption;
 mod proposals;
+mod questions;
 mod queue;
 mod reports;
 mod reservations;
@@ -122,6 +125,7 @@ pub(crate) struct Dispatcher {
     volumes: Volumes,
     adoption: adoption::Adoption,
     sets: plans::Sets,
+    inquiries: std::collections::VecDeque<inquiries::Inquiry>,
     policies: muster_admission::Policies,
     /// The pods made since this second may have missed a policy that has just been seen.
     steer_since: Option<i64>,
@@ -162,6 +166,7 @@ impl Dispatcher {
             volumes: Volumes::default(),
             adoption: Default::default(),
             sets: Default::default(),
+            inquiries: Default::default(),
             policies: Default::default(),
             steer_since: None,
             tenures: Default::default(),
@@ -220,6 +225,7 @@ impl Dispatcher {
             }
             Event::Shard(shard, ShardEvent::Left) => self.drop_shard(shard),
             Event::Written(job, result) => self.written(job, result),
+            Event::Asked(ticket, query) => self.ask(ticket, *query),
             Event::Advised(set, advice) => self.take_advice(&set, advice),
         }
     }
@@ -333,7 +339,7 @@ impl Dispatcher {
                 Job::Release(group) => self.release_call(*group),
                 Job::LookUp(pod, owner) => self.lookup_call(*pod, owner),
                 Job::Make(owner, name) => self.make_call(owner, name),
-                Job::Warn(warning) => Some(Call::Warn(Arc::clone(warning))),
+                Job::Notify(notice) => Some(Call::Notify(Arc::clone(notice))),
                 Job::Plan(set) => self.plan_call(set),
                 Job::Trigger(set) => self.trigger_call(set),
             };
@@ -341,7 +347,9 @@ impl Dispatcher {
                 Some(call) if let Some(result) = self.pretend(&call) => self.written(job, result),
                 Some(call) => {
                     self.writes.note_call(self.now);
-                    self.actions.push(Action::Write(job, call));
+                    self.announce(&job, &call);
+                    let trace = self.trace_of_job(&job);
+                    self.actions.push(Action::Write(job, call, trace));
                 }
                 None => self.writes.finish(&job, None, self.now),
             }

@@ -12,7 +12,7 @@ use super::line::Ticket;
 use super::preemption::Displacement;
 use super::roster::{Membership, Role};
 use super::volumes::{Readiness, Stage};
-use super::{Backoff, Dispatcher, GroupId, Subject, Unit};
+use super::{Action, Backoff, Dispatcher, GroupId, Subject, Unit};
 use crate::reason::Reason;
 use crate::view::{GroupKind, Phase, PodView};
 
@@ -30,6 +30,7 @@ pub(super) struct Pod {
     pub reason: Option<Arc<Reason>>,
     /// Why its pod set holds it back.
     pub unplanned: Option<Arc<Reason>>,
+    seen: Instant,
     pub reported: Option<Instant>,
     pub backoff: Backoff,
     /// Its part in a preemption.
@@ -138,6 +139,7 @@ impl Dispatcher {
             seat: None,
             membership: None,
             reason: None,
+            seen: self.now,
             reported: None,
             backoff: Backoff::default(),
             displacement: Displacement::None,
@@ -171,7 +173,10 @@ impl Dispatcher {
         let leaves_seat =
             pod.seat.as_ref().is_some_and(|seat| pod.view.phase != Phase::Pending || (void && seat.is_revocable()));
         // Counted here, since the reply to a bind may come after this or never.
-        self.totals.bound += u64::from(leaves_seat && pod.seat.as_ref().is_some_and(|seat| !seat.is_revocable()));
+        if leaves_seat && pod.seat.as_ref().is_some_and(|seat| !seat.is_revocable()) {
+            self.totals.bound += 1;
+            self.actions.push(Action::Waited(self.now - pod.seen));
+        }
         let before = rejected_from.map(|group| self.top(group)).map(|root| (root, self.standing(root, Count::Bound)));
         if leaves_seat {
             self.unseat(id);
@@ -220,7 +225,7 @@ impl Dispatcher {
     }
 
     /// Makes a pod known to the engine, with what its namespace, its claims and its policies add to it.
-    fn introduce(&mut self, id: PodId, view: &mut PodView, stage: Stage) -> (engine::Pod, Readiness) {
+    pub(super) fn introduce(&mut self, id: PodId, view: &mut PodView, stage: Stage) -> (engine::Pod, Readiness) {
         let labels = self.namespace_labels.get(&view.identity.namespace);
         if let Some(labels) = labels.filter(|labels| **labels != view.identity.namespace_labels) {
             Arc::make_mut(&mut view.identity).namespace_labels = labels.clone();
@@ -292,14 +297,10 @@ impl Dispatcher {
             let PodView { priority, created, shape, sub_cluster, policy, .. } = &self.pods[&id].view;
             let size = Some(["cpu", "memory"].map(|name| shape.requests.get(name).copied().unwrap_or(0)).into());
             let sub_cluster = sub_cluster.clone();
-            self.queue.ensure(Ticket {
-                unit,
-                priority: *priority,
-                created: *created,
-                size,
-                sub_cluster,
-                policy: *policy,
-            });
+            self.queue.ensure(
+                Ticket { unit, priority: *priority, created: *created, size, sub_cluster, policy: *policy },
+                self.now,
+            );
         } else {
             self.withdraw(unit);
             self.alarms.cancel(&unit);

@@ -24,7 +24,7 @@ impl Dispatcher {
     pub(super) fn take_decisions(&mut self, shard: ShardId, sequence: u64, outcomes: Vec<Outcome>) {
         self.shards.heard(shard, self.now);
         if let Some(inquiry) = self.shards.take_inquiry(shard) {
-            return self.take_answer(inquiry, outcomes.into_iter().next());
+            return self.take_answers(inquiry, outcomes);
         }
         let Some(mut batch) = self.shards.take_batch(shard) else { return };
         if (sequence, outcomes.len()) != (batch.sequence, batch.units.len()) {

@@ -61,6 +61,8 @@ struct Entry {
     rank: Rank,
     state: State,
     conflicts: u8,
+    /// When it was queued, or last handed out.
+    since: Instant,
     /// One of each kind of pod that it last waited with.
     kinds: Vec<Pod>,
 }
@@ -101,7 +103,7 @@ impl Queue {
     }
 
     /// Puts a unit in line, unless it is parked or being decided.
-    pub(super) fn ensure(&mut self, ticket: Ticket) {
+    pub(super) fn ensure(&mut self, ticket: Ticket, now: Instant) {
         let unit = ticket.unit;
         match self.entries.get_mut(&unit) {
             Some(entry) if matches!(entry.state, State::Ready) => {
@@ -113,7 +115,15 @@ impl Queue {
                 let rank = Line::default().rank(&ticket, self.config.profile(ticket.policy), 0);
                 self.entries.insert(
                     unit,
-                    Entry { ticket, refusals: 0, rank, state: State::Ready, conflicts: 0, kinds: Vec::new() },
+                    Entry {
+                        ticket,
+                        refusals: 0,
+                        rank,
+                        state: State::Ready,
+                        conflicts: 0,
+                        since: now,
+                        kinds: Vec::new(),
+                    },
                 );
             }
         }
@@ -217,6 +227,10 @@ impl Queue {
         lines.into_iter().map(|(name, _)| name.clone()).collect()
     }
 
+    pub(super) fn has(&self, unit: Unit) -> bool {
+        self.entries.contains_key(&unit)
+    }
+
     pub(super) fn in_line(&self, sub_cluster: &Text) -> Vec<Unit> {
         self.lines.get(sub_cluster).into_iter().flat_map(|line| &line.ready).map(|rank| rank.unit).collect()
     }
@@ -227,14 +241,28 @@ impl Queue {
         Some((rank, self.entries[&rank.unit].conflicts >= CONFLICTS_BEFORE_EXCLUSIVE))
     }
 
-    /// Marks the first in a line as being decided.
-    pub(super) fn hand_out(&mut self, sub_cluster: &Text) {
-        let Some((head, line)) = self.lines.get_mut(sub_cluster).and_then(|line| Some((line.head()?, line))) else {
-            return;
-        };
+    /// The units of each sub-cluster in their order, parked or not.
+    pub(super) fn order(&self) -> BTreeMap<&Text, Vec<Rank>> {
+        let mut all = BTreeMap::<_, Vec<_>>::new();
+        self.entries.values().for_each(|entry| all.entry(&entry.ticket.sub_cluster).or_default().push(entry.rank));
+        all.values_mut().for_each(|ranks| ranks.sort_unstable());
+        all
+    }
+
+    /// A unit's sub-cluster, the number of units ahead of it there, and the number in all.
+    pub(super) fn place_of(&self, unit: Unit) -> Option<(&Text, usize, usize)> {
+        let Entry { ticket, rank, .. } = self.entries.get(&unit)?;
+        let others = self.entries.values().filter(|other| other.ticket.sub_cluster == ticket.sub_cluster);
+        Some((&ticket.sub_cluster, others.clone().filter(|other| other.rank < *rank).count(), others.count()))
+    }
+
+    /// Marks the first in a line as being decided. Returns how long it has waited.
+    pub(super) fn hand_out(&mut self, sub_cluster: &Text, now: Instant) -> Option<Duration> {
+        let (head, line) = self.lines.get_mut(sub_cluster).and_then(|line| Some((line.head()?, line)))?;
         self.handed_out += 1;
         line.served = self.handed_out;
         self.step_out(head.unit, State::Deciding { disturbed: false });
+        Some(now - std::mem::replace(&mut self.entries.get_mut(&head.unit)?.since, now))
     }
 
     /// Puts a unit that was being decided back in line. Returns whether it changed meanwhile.

@@ -9,7 +9,7 @@ use muster_engine::PodId;
 use super::evictions::PREEMPTED;
 use super::groups::Group;
 use super::pods::Pod;
-use super::{Call, Dispatcher, GroupEdit, GroupId, Job, Report, Subject, Unit, Warning};
+use super::{Call, Dispatcher, GroupEdit, GroupId, Job, Report, Subject, Unit};
 use crate::reason::Reason;
 use crate::view::{Condition, GroupKind};
 
@@ -84,7 +84,7 @@ impl Dispatcher {
         report(reason.condition(0, false), pod.view.condition.as_ref())
     }
 
-    fn reason_of<'a>(&'a self, pod: &'a Pod) -> Option<&'a Arc<Reason>> {
+    pub(super) fn reason_of<'a>(&'a self, pod: &'a Pod) -> Option<&'a Arc<Reason>> {
         match pod.group() {
             _ if pod.seat.is_some() => pod.reason.as_ref(),
             _ if pod.obstacle().is_some() => pod.obstacle(),
@@ -102,13 +102,6 @@ impl Dispatcher {
 
     pub(super) fn pod_report(&mut self, id: PodId) -> Option<Call> {
         let report = self.due_pod_report(id)?;
-        let pod = &self.pods[&id];
-        let is_malformed = self.reason_of(pod).is_some_and(|reason| matches!(**reason, Reason::Malformed(_)));
-        if is_malformed && pod.view.placeholder.is_none() {
-            let (key, uid, message) = (pod.key.clone(), pod.view.uid.clone(), report.condition.message.clone());
-            let warning = Warning { api_version: "v1".into(), kind: "Pod", key, uid, message };
-            self.writes.report(Job::Warn(Arc::new(warning)), self.now, self.now);
-        }
         let pod = self.pods.get_mut(&id)?;
         pod.reported = Some(self.now);
         Some(Call::ReportPod { pod: pod.subject(), report })

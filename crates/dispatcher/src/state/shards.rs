@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use muster_engine::{Change, Lane, Mandate, NodeId, Text};
 
-use super::plans::Inquiry;
+use super::inquiries::Inquiry;
 use super::queue::News;
 use super::variants::Variants;
 use super::{Action, Dispatcher, ShardId, ShardOverview, ToShard, Unit};
@@ -80,6 +80,10 @@ impl Shards {
 
     pub(super) fn take_inquiry(&mut self, id: ShardId) -> Option<Inquiry> {
         self.all.get_mut(&id)?.inquiry.take()
+    }
+
+    pub(super) fn is_empty(&self) -> bool {
+        self.all.is_empty()
     }
 
     pub(super) fn silent(&self, now: Instant) -> Vec<ShardId> {
@@ -176,7 +180,7 @@ impl Dispatcher {
     pub(super) fn drop_shard(&mut self, id: ShardId) {
         let Some(shard) = self.shards.all.remove(&id) else { return };
         self.actions.push(Action::Disconnect(id));
-        self.sets.inquiries.extend(shard.inquiry);
+        self.inquiries.extend(shard.inquiry);
         self.take_back(shard.batch.iter().flat_map(|batch| batch.units.iter().copied()));
     }
 
@@ -242,13 +246,13 @@ impl Dispatcher {
         // Every replica is whole, so any shard will do. One that serves everything is least missed.
         let idle = self.shards.all.iter().filter(|(_, shard)| is_free && shard.is_idle());
         let Some((&id, _)) = idle.min_by_key(|(_, shard)| shard.sub_clusters.len()) else { return };
-        let (Some(mut inquiry), mut variants) = (self.sets.inquiries.pop_front(), Variants::default()) else { return };
-        let request = self.pose(&mut inquiry, &mut variants);
+        let (Some(mut inquiry), mut variants) = (self.inquiries.pop_front(), Variants::default()) else { return };
+        let units = self.pose(&mut inquiry, &mut variants);
         self.share_journal();
         let Some(shard) = self.shards.all.get_mut(&id) else { return };
         shard.flush(id, self.epoch, &mut self.actions);
         shard.inquiry = Some(inquiry);
-        self.actions.push(Action::Send(id, ToShard::Batch { units: vec![request], lane: None }));
+        self.actions.push(Action::Send(id, ToShard::Batch { units, lane: None, traces: Vec::new(), apart: true }));
         self.shards.queue_is_due = true;
         variants.release(&mut self.ledger);
     }
@@ -285,7 +289,8 @@ impl Dispatcher {
             && groups < GROUPS_PER_BATCH
             && self.shards.has_way_for(sub_cluster, rank.unit, rank.score, exclusive, self.now)
         {
-            self.queue.hand_out(sub_cluster);
+            let waited = self.queue.hand_out(sub_cluster, self.now).unwrap_or_default();
+            self.note_span(rank.unit, "queue", waited);
             let mut request = self.request(rank.unit).unwrap_or_default();
             let members = request.all_pods();
             if self.pin_to_plan(&mut request, &mut variants) {
@@ -316,10 +321,11 @@ impl Dispatcher {
             self.update_tenures();
         }
         self.share_journal();
+        let traces = units.iter().filter_map(|unit| self.trace_of(*unit)).collect();
         let Some(shard) = self.shards.all.get_mut(&id) else { return false };
         shard.decided += units.len() as u64;
         shard.flush(id, self.epoch, &mut self.actions);
-        self.actions.push(Action::Send(id, ToShard::Batch { units: requests, lane }));
+        self.actions.push(Action::Send(id, ToShard::Batch { units: requests, lane, traces, apart: false }));
         let roams = [units.len() > groups, groups > 0 && lane.is_none()];
         let (sequence, score, since) = (shard.sent, head.score, self.now);
         shard.batch = Some(Batch {

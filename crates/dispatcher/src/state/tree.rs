@@ -92,7 +92,7 @@ impl Dispatcher {
         defects.into_iter().find(|(applies, _)| *applies).map(|(_, what)| Reason::InvalidTree(what))
     }
 
-    fn held(&self, tree: &[(GroupId, usize)]) -> Held {
+    pub(super) fn held(&self, tree: &[(GroupId, usize)]) -> Held {
         if let Some(defect) = self.defect(tree) {
             return Held::from([(tree[0].0, Arc::new(defect))]);
         }
@@ -138,7 +138,7 @@ impl Dispatcher {
         !busy && self.groups[&tree[0].0].backoff.pending(self.now).is_none() && self.has_pods_to_try(tree[0].0, held)
     }
 
-    fn has_pods_to_try(&self, id: GroupId, held: &Held) -> bool {
+    pub(super) fn has_pods_to_try(&self, id: GroupId, held: &Held) -> bool {
         let group = &self.groups[&id];
         !held.contains_key(&id)
             && (!group.roster.waiting.is_empty()
@@ -203,7 +203,7 @@ impl Dispatcher {
         if let Some(view) = first.filter(|_| self.has_work(&tree, &held)).map(|pod| &self.pods[pod].view) {
             let (sub_cluster, policy) = (view.sub_cluster.clone(), view.policy);
             let created = self.groups[&root].view().map_or(0, |view| view.created);
-            self.queue.ensure(Ticket { unit, priority, created, size: None, sub_cluster, policy });
+            self.queue.ensure(Ticket { unit, priority, created, size: None, sub_cluster, policy }, self.now);
         } else {
             self.withdraw(unit);
         }

@@ -17,6 +17,7 @@ use super::timers::Timers;
 /// Enough to keep kube-apiserver busy across a slow link, and well under its default limit of 200.
 const MOST_URGENT: usize = 64;
 const MOST_REPORTS: usize = 8;
+const MOST_ASIDES: usize = 1024;
 const FIRST_RETRY: Duration = Duration::from_millis(100);
 const LONGEST_RETRY: Duration = Duration::from_secs(5);
 
@@ -61,6 +62,8 @@ pub(super) struct Writes {
     delayed: Timers<Job>,
     urgent: BTreeMap<u64, BTreeSet<(Turn, Job)>>,
     reports: std::collections::VecDeque<Job>,
+    /// What goes out only when nothing else does.
+    asides: std::collections::VecDeque<Job>,
     urgent_started: usize,
     reports_started: usize,
     last_line: u64,
@@ -105,6 +108,14 @@ impl Writes {
         self.add(job, None, at, now);
     }
 
+    /// Adds a write that can be done without. Under load the oldest are dropped.
+    pub(super) fn aside(&mut self, job: Job) {
+        if self.asides.len() == MOST_ASIDES {
+            self.asides.pop_front();
+        }
+        self.asides.push_back(job);
+    }
+
     fn add(&mut self, job: Job, turn: Option<Turn>, at: Instant, now: Instant) {
         let entry = self.entries.entry(job.clone()).or_insert(Entry { turn, state: State::Delayed, failures: 0 });
         match &mut entry.state {
@@ -131,6 +142,11 @@ impl Writes {
         while let Some(job) = self.delayed.pop_due(now) {
             self.make_due(job);
         }
+        while self.is_idle()
+            && let Some(job) = self.asides.pop_front()
+        {
+            self.add(job, None, now, now);
+        }
         let job = if self.open_at(now) > now {
             return None;
         } else if self.can_start_urgent() {
@@ -155,6 +171,10 @@ impl Writes {
             self.urgent.remove(&self.last_line);
         }
         Some(job)
+    }
+
+    fn is_idle(&self) -> bool {
+        self.urgent.is_empty() && self.reports.is_empty() && self.urgent_started + self.reports_started == 0
     }
 
     fn can_start_urgent(&self) -> bool {

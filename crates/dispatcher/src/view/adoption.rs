@@ -44,6 +44,8 @@ pub(crate) struct OwnerView {
     pub gangs: Option<Result<Gangs, Arc<Reason>>>,
     /// For a Job in a JobSet: its place there, and how many fewer pods it runs than it did at first.
     pub excuse: Option<(Lead, u32)>,
+    /// For the Job of a submitted role, once some of its pods have succeeded: how many it still has to run.
+    pub owed: Option<u32>,
 }
 
 /// One gang for each stage of each instance.

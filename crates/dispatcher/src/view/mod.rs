@@ -37,6 +37,7 @@ pub(crate) struct PodView {
     pub unadopted: Option<Arc<Reason>>,
     /// If it does not exist, the role of the pod that it keeps room for.
     pub placeholder: Option<Text>,
+    pub trace: Option<Text>,
     /// Its pod set.
     pub set: Option<Text>,
     /// The policies that the webhook applied to it, separated by commas. Unset if none can apply.
@@ -85,6 +86,15 @@ pub(crate) enum GroupKind {
     Composite,
 }
 
+impl GroupKind {
+    pub(crate) fn name(self) -> &'static str {
+        match self {
+            Self::Pods => "PodGroup",
+            Self::Composite => "CompositePodGroup",
+        }
+    }
+}
+
 /// A collection of groups.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct GroupApi {
@@ -121,6 +131,7 @@ pub(crate) struct GroupView {
     /// Whether its deletion waits for its pods to end.
     pub awaits_release: bool,
     pub terminating: bool,
+    pub trace: Option<Text>,
     /// What Muster made it for, if it did.
     pub made_for: Option<OwnerKey>,
 }

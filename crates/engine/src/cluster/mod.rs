@@ -185,6 +185,16 @@ impl Cluster {
         subject.eligible().contains(node) && subject.fits(node) && rules::allow(subject, node)
     }
 
+    /// What keeps one more such pod off the nodes, the widest cause first.
+    pub fn exclusions(&self, pod: Pod) -> Vec<crate::Exclusion> {
+        rules::exclusions(self.subject(pod), self.fleet.all().clone())
+    }
+
+    /// The nodes that suit this shape, whatever runs on them.
+    pub fn suitable(&self, shape: ShapeId) -> impl Iterator<Item = NodeId> {
+        self.eligible[self.needs(shape).eligible].iter()
+    }
+
     /// Whether the node suits this shape and has the resources for it, whatever other pods may have against it.
     pub fn has_room(&self, shape: ShapeId, node: NodeId) -> bool {
         let needs = self.needs(shape);

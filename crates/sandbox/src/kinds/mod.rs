@@ -1,6 +1,7 @@
 //! The kinds that a real cluster would bring. Their shapes are k8s-openapi's; their rules are the few that
 //! scheduling depends on.
 
+mod job;
 mod pod;
 
 use k8s_openapi::api::core::v1 as core;
@@ -37,7 +38,10 @@ const LIST_KEYS: [(&str, &str); 13] = [
 
 /// Every kind that the sandbox serves: Muster's, and the cluster's own.
 pub fn kinds() -> Vec<Kind> {
-    [pod::kind(), node(), namespace(), event(), priority_class()].into_iter().chain(muster_api::kinds()).collect()
+    [job::kind(), pod::kind(), node(), namespace(), event(), priority_class()]
+        .into_iter()
+        .chain(muster_api::kinds())
+        .collect()
 }
 
 fn v1<T: JsonSchema + serde::de::DeserializeOwned + Validate>() -> Vec<Version> {

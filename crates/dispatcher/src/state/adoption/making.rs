@@ -8,8 +8,9 @@ use muster_client::Key;
 use muster_engine::Text;
 
 use super::Owner;
+use crate::state::notices::FAILED;
 use crate::state::writes::Turn;
-use crate::state::{Call, Dispatcher, GroupId, Job, Subject, Unit, Warning, Written};
+use crate::state::{Call, Dispatcher, GroupId, Job, Notice, Subject, Unit, Written};
 use crate::view::{Gangs, GroupKind, GroupView, Made, OwnerKey, Role};
 
 /// Nothing tells of a quota or a policy that has been mended.
@@ -173,7 +174,7 @@ impl Dispatcher {
         let view = self.adoption.owners.get(owner).and_then(|owner| owner.view.as_ref());
         let Some((view, api)) = view.zip(owner.framework().api) else { return };
         let (api_version, key) = (format!("{}/{}", api.group, view.version), owner.key.clone());
-        let warning = Warning { api_version, kind: api.kind, key, uid: view.uid.clone(), message };
-        self.writes.report(Job::Warn(Arc::new(warning)), self.now, self.now);
+        let notice = Notice { api_version, kind: api.kind, key, uid: view.uid.clone(), reason: FAILED, message };
+        self.writes.report(Job::Notify(Arc::new(notice)), self.now, self.now);
     }
 }

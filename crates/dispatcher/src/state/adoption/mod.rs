@@ -12,14 +12,15 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use foldhash::HashMap;
+use muster_client::Key;
 use muster_engine::{PodId, Text};
 use muster_frameworks::Enrolment;
 
 use self::making::Wanted;
-use super::{Call, Dispatcher, Job, Written};
+use super::{Call, Dispatcher, Job, Unit, Written};
 use crate::observe;
 use crate::reason::Reason;
-use crate::view::{GroupApi, Lead, OwnerKey, OwnerView, Phase, PodView};
+use crate::view::{GroupApi, GroupKind, Lead, OwnerKey, OwnerView, Phase, PodView};
 
 /// An owner's watch is hardly ever this far behind its pods'.
 const BEFORE_LOOKING_UP: Duration = Duration::from_millis(200);
@@ -31,6 +32,8 @@ pub(super) struct Adoption {
     pub api: GroupApi,
     owners: HashMap<OwnerKey, Owner>,
     pub dirty: BTreeSet<OwnerKey>,
+    /// The groups of submitted roles whose Jobs have fewer pods left to run, and how many.
+    pub owed: HashMap<Key, u32>,
     /// The owners that were looked up for a pod, and do not exist.
     absent: HashMap<PodId, Vec<OwnerKey>>,
     /// The number in each namespace that has any.
@@ -123,6 +126,7 @@ fn is_live(pod: &PodView) -> bool {
 impl Dispatcher {
     pub(super) fn observe_owner(&mut self, key: OwnerKey, view: Option<OwnerView>) {
         let (excuse, trouble) = view.as_ref().map(|it| (it.excuse.clone(), trouble(it))).unwrap_or_default();
+        self.note_owed(&key, view.as_ref().and_then(|view| view.owed));
         let owner = self.adoption.touch(&key);
         let old = std::mem::replace(&mut owner.view, view);
         let is_alike = old.as_ref().zip(owner.view.as_ref()).is_some_and(|(old, new)| groups_alike(old, new));
@@ -137,6 +141,17 @@ impl Dispatcher {
             self.adoption.touch(&lead.owner).excuses.insert(key, (lead, pods));
         }
         pods.into_iter().for_each(|pod| self.readopt(pod));
+    }
+
+    /// A submitted role's Job and its group have one name.
+    fn note_owed(&mut self, OwnerKey { key, .. }: &OwnerKey, owed: Option<u32>) {
+        let before = self.adoption.owed.remove(key);
+        self.adoption.owed.extend(owed.map(|pods| (key.clone(), pods)));
+        if before != owed
+            && let Some(id) = self.group_ids.get(&(GroupKind::Pods, key.clone()))
+        {
+            self.disturb(Unit::Group(*id));
+        }
     }
 
     fn readopt(&mut self, id: PodId) {

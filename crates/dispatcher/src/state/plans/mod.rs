@@ -21,7 +21,7 @@ use muster_api::plan::plan_name;
 use muster_client::Key;
 use muster_engine::{Group, Pod, PodId, Text};
 
-pub(super) use self::planning::Inquiry;
+pub(super) use self::planning::Drafting;
 use self::record::Record;
 use super::timers::Timers;
 use super::variants::Variants;
@@ -40,8 +40,6 @@ pub(super) struct Sets {
     triggers: HashMap<Key, Key>,
     planners: BTreeMap<Key, PlannerView>,
     pub reviews: Timers<Key>,
-    /// The sets that wait for a shard to plan them.
-    pub inquiries: std::collections::VecDeque<Inquiry>,
 }
 
 #[derive(Default)]

@@ -8,6 +8,7 @@ use muster_client::Key;
 use muster_engine::{Group, Outcome, PodId};
 use muster_proto::planner::SchedulePlanRequest;
 
+use crate::state::inquiries::Inquiry;
 use crate::state::variants::Variants;
 use crate::state::{Action, Dispatcher};
 use crate::view::Entries;
@@ -17,7 +18,7 @@ const BEFORE_PREVIEW: Duration = Duration::from_millis(500);
 const BETWEEN_TRIES: (Duration, Duration) = (Duration::from_secs(1), Duration::from_secs(30));
 
 /// A search whose answer goes into a plan, and is not committed.
-pub(in crate::state) struct Inquiry {
+pub(in crate::state) struct Drafting {
     set: Key,
 
     /// Whether it asks for a place for every pod. Failing that, it asks for as many as will fit.
@@ -68,7 +69,11 @@ impl Dispatcher {
         let (pod, cluster) = (&self.pods[&first], self.ledger.cluster());
         set.is_being_planned = true;
         if planners.is_empty() {
-            return self.sets.inquiries.push_back(Inquiry { set: key.clone(), whole: true, pods: Vec::new() });
+            return self.inquiries.push_back(Inquiry::Plan(Drafting {
+                set: key.clone(),
+                whole: true,
+                pods: Vec::new(),
+            }));
         }
         set.tried.insert(first);
         let eligible = self.ledger.nodes().filter(|(id, _)| cluster.admits(pod.engine, *id));
@@ -101,36 +106,38 @@ impl Dispatcher {
     }
 
     /// What to ask a shard. The entries that are not Muster's own stay as they are.
-    pub(in crate::state) fn pose(&mut self, inquiry: &mut Inquiry, variants: &mut Variants) -> Group {
-        inquiry.pods = self.plannable(&inquiry.set);
+    pub(in crate::state) fn pose_plan(&mut self, drafting: &mut Drafting, variants: &mut Variants) -> Group {
+        drafting.pods = self.plannable(&drafting.set);
         let mut parts = BTreeMap::<_, BTreeSet<_>>::new();
-        for pod in inquiry.pods.iter().map(|id| &self.pods[id]) {
+        for pod in drafting.pods.iter().map(|id| &self.pods[id]) {
             parts.entry(pod.group()).or_default().insert(pod.engine);
         }
         let part = |(group, mut pods): (Option<_>, BTreeSet<_>)| {
             let request = group.map(|id| self.group_request(id, &BTreeMap::new())).unwrap_or_default();
             // A gang may have members outside the set.
             pods.extend(&request.pods);
-            let minimum = request.minimum.max(if inquiry.whole { pods.len() as u32 } else { 1 });
+            let minimum = request.minimum.max(if drafting.whole { pods.len() as u32 } else { 1 });
             Group { pods: pods.into_iter().collect(), minimum, ..request }
         };
         let children: Vec<_> = parts.into_iter().map(part).collect();
-        let minimum = if inquiry.whole { children.len() as u32 } else { 1 };
+        let minimum = if drafting.whole { children.len() as u32 } else { 1 };
         let (mut request, own) =
-            (Group { minimum, children, ..Group::default() }, self.sets.all[&inquiry.set].record.proposed.clone());
+            (Group { minimum, children, ..Group::default() }, self.sets.all[&drafting.set].record.proposed.clone());
         self.pin_if(&mut request, variants, |pod, node| own.get(pod) != Some(node));
         request
     }
 
-    pub(in crate::state) fn take_answer(&mut self, inquiry: Inquiry, outcome: Option<Outcome>) {
+    pub(in crate::state) fn take_draft(&mut self, drafting: Drafting, outcome: Option<Outcome>) {
         let placed: BTreeMap<_, _> = match outcome {
             Some(Outcome::Placed(placed)) => placed.into_iter().collect(),
-            _ if inquiry.whole => return self.sets.inquiries.push_back(Inquiry { whole: false, ..inquiry }),
+            _ if drafting.whole => {
+                return self.inquiries.push_back(Inquiry::Plan(Drafting { whole: false, ..drafting }));
+            }
             _ => BTreeMap::new(),
         };
-        let set = self.sets.touch(&inquiry.set, self.now);
+        let set = self.sets.touch(&drafting.set, self.now);
         (set.is_being_planned, set.failure) = (false, None);
-        for id in inquiry.pods.into_iter().filter(|id| set.members.contains(id)) {
+        for id in drafting.pods.into_iter().filter(|id| set.members.contains(id)) {
             let (pod, record) = (&self.pods[&id], &mut set.record);
             if pod.is_unplaced()
                 && record.node(&pod.key.name).is_none_or(|node| record.proposed.get(&pod.key.name) == Some(node))

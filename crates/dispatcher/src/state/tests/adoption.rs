@@ -14,9 +14,9 @@ fn minimums(world: &World) -> Vec<u64> {
 }
 
 fn warnings(world: &World) -> Vec<String> {
-    let warning =
-        |call: &Call| if let Call::Warn(it) = call { Some(format!("{}: {}", it.kind, it.message)) } else { None };
-    world.log.iter().filter_map(warning).collect()
+    let notice =
+        |call: &Call| if let Call::Notify(it) = call { Some(format!("{}: {}", it.kind, it.message)) } else { None };
+    world.log.iter().filter_map(notice).collect()
 }
 
 #[test]

@@ -18,7 +18,7 @@ fn stuck(result: Written) -> World {
 #[test]
 fn the_placement_is_stored_before_the_first_bind_and_deleted_after_the_last() {
     let mut world = World::with([rack("a", 2), gang("g", 2)].concat());
-    world.log.retain(|call| !matches!(call, Call::Group { .. }));
+    world.log.retain(|call| !matches!(call, Call::Group { .. } | Call::Notify(_)));
     assert!(
         matches!(world.log[..], [Call::Store(..), Call::Bind { .. }, Call::Bind { .. }, Call::Forget(_)]),
         "{:?}",

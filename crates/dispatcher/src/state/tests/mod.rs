@@ -6,6 +6,7 @@ mod commits;
 mod plans;
 mod preemption;
 mod profiles;
+mod questions;
 mod scheduling;
 mod steering;
 mod sub_clusters;

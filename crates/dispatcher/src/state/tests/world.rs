@@ -82,6 +82,7 @@ pub(super) struct World {
     pub decided: usize,
     /// Whether an evicted pod stays, terminating, until the test deletes it.
     pub graceful: bool,
+    pub answers: Vec<Answer>,
     /// What external planners have been asked, and have not answered.
     pub questions: Vec<(Key, Vec<String>, SchedulePlanRequest)>,
 }
@@ -112,6 +113,7 @@ impl World {
             decided: 0,
             graceful: false,
             questions: Vec::new(),
+            answers: Vec::new(),
         };
         let groups = [GroupKind::Pods, GroupKind::Composite].map(|kind| GroupApi { kind, version: "v1alpha3" });
         observe::collections(config, &groups, &mut world.readers);
@@ -329,7 +331,9 @@ impl World {
             match action {
                 Action::Send(id, message) => self.shards.get_mut(&id).unwrap().inbox.push_back(message),
                 Action::Disconnect(id) => _ = self.shards.remove(&id),
-                Action::Write(job, call) => self.calls.push((job, call)),
+                Action::Write(job, call, _) => self.calls.push((job, call)),
+                Action::Reply(_, answer) => self.answers.push(answer),
+                Action::Span { .. } | Action::Waited(_) => {}
                 Action::Consult(set, addresses, request) => self.questions.push((set, addresses, request)),
             }
         }
@@ -407,7 +411,7 @@ impl World {
             Call::LookUp(owner, _) if self.get(owner.framework().api.unwrap().kind, &owner.key.name).is_null() => {
                 return Written::Stale;
             }
-            Call::LookUp(..) | Call::Warn(_) => {}
+            Call::LookUp(..) | Call::Notify(_) => {}
             Call::Make { api, name, group, .. } => match crate::perform::manifests(*api, name, group) {
                 [_, group] if self.get("PodGroup", name).is_null() => self.add([group]),
                 [_, group] => self.edit("PodGroup", name, group),
@@ -459,10 +463,11 @@ impl Shard {
                 changes.iter().for_each(|change| self.planner.apply(change));
                 0
             }
-            ToShard::Batch { units, lane } => {
+            ToShard::Batch { units, lane, apart, .. } => {
+                let rounds = units.chunks(if apart { 1 } else { usize::MAX });
                 self.outbox.push_back(ShardEvent::Decided {
                     sequence: self.sequence,
-                    outcomes: self.planner.decide(&units, lane),
+                    outcomes: rounds.flat_map(|units| self.planner.decide(units, lane)).collect(),
                 });
                 units.len()
             }

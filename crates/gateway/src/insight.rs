@@ -1,0 +1,211 @@
+//! Asking the dispatcher, and passing on only what the caller could have read from the cluster.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use futures::future::select_ok;
+use futures::{FutureExt, StreamExt, TryStreamExt, stream};
+use muster_api::meta::Lenient;
+use muster_client::{Client, Object, Request, segment};
+use muster_pki::Credentials;
+use muster_proto::query::v1::Draft;
+use muster_proto::query::v1::query_client::QueryClient;
+use muster_proto::v1::{Explanation, Holder, Moment, Overview, Reference, SurveyRequest};
+use serde_json::Value;
+use tokio::sync::Mutex;
+use tonic::transport::Channel;
+use tonic::{Code, Response, Status};
+
+use crate::errors::{Result, from_cluster, invalid_field};
+use crate::parts::{Collection, Page};
+
+/// A dispatcher that stands by never answers.
+const PATIENCE: Duration = Duration::from_secs(10);
+/// A survey goes through every pod, so all viewers share one for this long.
+const SURVEY_LASTS: Duration = Duration::from_secs(1);
+const MOST_MOMENTS: usize = 50;
+
+pub(crate) struct Dispatchers {
+    clients: Vec<QueryClient<Channel>>,
+    last_survey: Mutex<Option<(SurveyRequest, Instant, Arc<Overview>)>>,
+}
+
+impl Dispatchers {
+    pub(crate) fn new(
+        addresses: &[String],
+        credentials: &Credentials,
+    ) -> std::result::Result<Self, tonic::transport::Error> {
+        let connect = |address: &String| {
+            let channel = muster_proto::dispatcher_endpoint(address, credentials)?.connect_lazy();
+            Ok(QueryClient::new(channel).max_decoding_message_size(muster_proto::MOST_MESSAGE_BYTES))
+        };
+        Ok(Self {
+            clients: addresses.iter().map(connect).collect::<std::result::Result<_, tonic::transport::Error>>()?,
+            last_survey: Mutex::default(),
+        })
+    }
+
+    /// Asks all, since only the leader answers.
+    async fn ask<T, F>(&self, call: impl Fn(QueryClient<Channel>) -> F) -> Result<T>
+    where
+        F: Future<Output = Result<Response<T>>> + Send,
+    {
+        let calls: Vec<_> = self.clients.iter().map(|client| call(client.clone()).boxed()).collect();
+        match tokio::time::timeout(PATIENCE, select_ok(calls)).await {
+            Ok(Ok((answer, _))) => Ok(answer.into_inner()),
+            Ok(Err(status)) if matches!(status.code(), Code::ResourceExhausted | Code::InvalidArgument) => Err(status),
+            Ok(Err(status)) => Err(Status::unavailable(format!("cannot ask the dispatcher: {}", status.message()))),
+            Err(_) => Err(Status::unavailable("no dispatcher answers")),
+        }
+    }
+
+    pub(crate) async fn forecast(&self, caller: &Client, draft: Draft) -> Result<Explanation> {
+        let ask = |mut client: QueryClient<_>| {
+            let draft = draft.clone();
+            async move { client.forecast(draft).await }
+        };
+        redact(caller, self.ask(ask).await?).await
+    }
+
+    pub(crate) async fn explain(&self, caller: &Client, subject: Reference) -> Result<Explanation> {
+        let (subject, created) = find(caller, subject).await?;
+        let ask = |mut client: QueryClient<_>| {
+            let subject = subject.clone();
+            async move { client.explain(subject).await }
+        };
+        let explanation = self.ask(ask).await?;
+        let root = explanation.subject.clone().unwrap_or_default();
+        let (explanation, events) = tokio::try_join!(redact(caller, explanation), events(caller, &root))?;
+        let first = Moment { time: created.parse().ok(), reason: "Created".into(), message: String::new() };
+        Ok(Explanation { timeline: [first].into_iter().chain(events).collect(), ..explanation })
+    }
+
+    pub(crate) async fn survey(&self, caller: &Client, request: SurveyRequest) -> Result<Overview> {
+        // This also keeps a caller with no valid token from costing the dispatcher anything.
+        let (nodes, shards) = tokio::try_join!(
+            may_list(caller, "/api/v1/nodes".into()),
+            may_list(caller, "/apis/muster.sh/v1alpha1/shards".into())
+        )?;
+        let mut last = self.last_survey.lock().await;
+        let all = match last.as_ref().filter(|(asked, at, _)| *asked == request && at.elapsed() < SURVEY_LASTS) {
+            Some((.., overview)) => Arc::clone(overview),
+            None => {
+                let ask = |mut client: QueryClient<_>| {
+                    let request = request.clone();
+                    async move { client.survey(request).await }
+                };
+                let overview = Arc::new(self.ask(ask).await?);
+                Arc::clone(&last.insert((request, Instant::now(), overview)).2)
+            }
+        };
+        drop(last);
+        let readable = readable(caller, all.units.iter().filter_map(|unit| unit.subject.as_ref()).collect()).await?;
+        let units: Vec<_> = all
+            .units
+            .iter()
+            .filter(|it| it.subject.as_ref().is_some_and(|it| readable.contains(&it.namespace)))
+            .cloned()
+            .collect();
+        let (known, mut nodes) =
+            (BTreeSet::from_iter(units.iter().map(|unit| unit.id)), if nodes { all.nodes.clone() } else { Vec::new() });
+        nodes.iter_mut().for_each(|node| node.shares.retain(|share| known.contains(&share.unit)));
+        Ok(Overview { nodes, units, shards: if shards { all.shards.clone() } else { Vec::new() } })
+    }
+}
+
+/// What to ask the dispatcher about, and when it was created. The caller has to be able to read it.
+async fn find(caller: &Client, Reference { kind, namespace, name }: Reference) -> Result<(Reference, String)> {
+    let order = [Collection::Workloads, Collection::Groups, Collection::Composites, Collection::Jobs, Collection::Pods];
+    let is_meant =
+        |it: &Collection| kind.is_empty() || it.kind().eq_ignore_ascii_case(kind.strip_suffix('s').unwrap_or(&kind));
+    let mut failure = invalid_field("kind", "must be Workload, PodGroup, CompositePodGroup, Job or Pod");
+    for collection in order.into_iter().filter(is_meant) {
+        let metadata =
+            match caller.call::<Object>(Request::get(collection.item(&namespace, &name)).metadata_only()).await {
+                Ok(found) => found.metadata,
+                Err(error) if error.code() == Some(404) && failure.code() != Code::PermissionDenied => {
+                    failure = Status::not_found(format!(
+                        "there is no {} {name:?} in {namespace}",
+                        if kind.is_empty() { "workload, group, Job or pod" } else { &kind }
+                    ));
+                    continue;
+                }
+                Err(error) if error.code() == Some(404) => continue,
+                Err(error) if error.code() == Some(403) => {
+                    failure = from_cluster(error);
+                    continue;
+                }
+                Err(error) => return Err(from_cluster(error)),
+            };
+        let mut subject = Reference { kind: collection.kind().into(), namespace, name };
+        if collection == Collection::Jobs {
+            (subject.kind, subject.name) = ("Pod".into(), pod_of(caller, &subject).await?);
+        }
+        return Ok((subject, metadata.creation_timestamp.unwrap_or_default()));
+    }
+    Err(failure)
+}
+
+/// One of a Job's pods, and if possible one that waits.
+async fn pod_of(caller: &Client, job: &Reference) -> Result<String> {
+    let selector = format!("batch.kubernetes.io/job-name={}", job.name);
+    let path = format!("{}?labelSelector={}", Collection::Pods.path(&job.namespace), segment(&selector));
+    for narrowed in ["&fieldSelector=spec.nodeName%3D", ""] {
+        let page: Page =
+            caller.call(Request::get(format!("{path}{narrowed}")).list_of_metadata()).await.map_err(from_cluster)?;
+        if let Some(pod) = page.items.first() {
+            return Ok(pod.metadata.name.to_string());
+        }
+    }
+    Err(Status::failed_precondition(format!("the Job {:?} has no pods; its Events may say why", job.name)))
+}
+
+async fn events(caller: &Client, Reference { kind, namespace, name }: &Reference) -> Result<Vec<Moment>> {
+    let selector = format!("involvedObject.kind={kind},involvedObject.name={name}");
+    let path = format!("/api/v1/namespaces/{}/events?fieldSelector={}", segment(namespace), segment(&selector));
+    let list = match caller.call::<Value>(Request::get(path)).await {
+        Err(error) if error.code() == Some(403) => Value::Null,
+        outcome => outcome.map_err(from_cluster)?,
+    };
+    let mut events = Vec::from_iter(list["items"].items());
+    // Times are only to the second.
+    events.sort_by_key(|event| event["metadata"]["resourceVersion"].text().parse::<u64>().ok());
+    let moment = |event: &&Value| Moment {
+        time: event["metadata"]["creationTimestamp"].text().parse().ok(),
+        reason: event["reason"].text().into(),
+        message: event["message"].text().into(),
+    };
+    Ok(events[events.len().saturating_sub(MOST_MOMENTS)..].iter().map(moment).collect())
+}
+
+/// To try is the one test that every server answers, and that cannot disagree with its authoriser.
+async fn may_list(caller: &Client, path: String) -> Result<bool> {
+    match caller.send(Request::get(format!("{path}?limit=1")).list_of_metadata()).await {
+        Err(error) if error.code() == Some(403) => Ok(false),
+        outcome => outcome.map(|_| true).map_err(from_cluster),
+    }
+}
+
+/// Of these objects' namespaces, those whose pods the caller may list.
+async fn readable(caller: &Client, subjects: Vec<&Reference>) -> Result<BTreeSet<String>> {
+    let namespaces: BTreeSet<_> = subjects.into_iter().map(|subject| subject.namespace.clone()).collect();
+    if namespaces.is_empty() || may_list(caller, Collection::Pods.path("")).await? {
+        return Ok(namespaces);
+    }
+    let check = |name: String| async move {
+        Ok::<_, Status>(may_list(caller, Collection::Pods.path(&name)).await?.then_some(name))
+    };
+    let allowed: Vec<_> = stream::iter(namespaces).map(check).buffer_unordered(8).try_collect().await?;
+    Ok(allowed.into_iter().flatten().collect())
+}
+
+async fn redact(caller: &Client, explanation: Explanation) -> Result<Explanation> {
+    let readable = readable(caller, explanation.holders.iter().filter_map(|it| it.subject.as_ref()).collect()).await?;
+    let is_shown = |holder: &Holder| holder.subject.as_ref().is_some_and(|it| readable.contains(&it.namespace));
+    let (mut holders, hidden): (Vec<_>, Vec<_>) = explanation.holders.into_iter().partition(is_shown);
+    holders.extend(
+        hidden.iter().map(|it| it.pods).reduce(u32::saturating_add).map(|pods| Holder { pods, ..Holder::default() }),
+    );
+    Ok(Explanation { holders, ..explanation })
+}

@@ -1,0 +1,124 @@
+//! Creating a submission's objects, all or none, and deleting them.
+//!
+//! Kubernetes has no transactions. So everything is first created as a dry run, which finds nearly every refusal. The
+//! root group goes last, and until it exists no pod is placed. A failure before that deletes what was made, and a
+//! gateway that dies leaves a workload that the same key completes.
+
+use futures::future::join_all;
+use muster_api::names::TRACE;
+use muster_client::{Client, Error, Object, Request};
+use serde_json::json;
+use tonic::Status;
+
+use crate::errors::{Result, from_cluster, invalid_field};
+use crate::manifests::{Manifest, SUBMISSION, Submission};
+use crate::parts::{Collection, Inventory, Part, Parts};
+
+/// An object, and whether an earlier try had made it.
+type Made = (Part, bool);
+
+async fn create(client: &Client, submission: &Submission, manifest: &Manifest, query: &str) -> Result<Made> {
+    let (Manifest { collection, object, source }, namespace) = (manifest, &submission.namespace);
+    let path = format!("{}?fieldValidation=Strict{query}", collection.path(namespace));
+    match client.call(Request::post(path, object)).await {
+        Ok(part) => Ok((part, false)),
+        Err(error) if error.code() == Some(409) => {
+            let name = object["metadata"]["name"].as_str().unwrap_or_default();
+            let found = client.find::<Part>(&collection.item(namespace, name)).await.map_err(from_cluster)?;
+            let is_ours = |Object { metadata, .. }: &Part| {
+                metadata.annotations.get(SUBMISSION).is_some_and(|id| **id == submission.id)
+                    && metadata.deletion_timestamp.is_none()
+            };
+            found.filter(is_ours).map(|part| (part, true)).ok_or_else(|| from_cluster(error))
+        }
+        Err(Error::Refused { code: 400 | 422, message, .. }) => Err(invalid_field(source, &message)),
+        Err(Error::Refused { code: 403, message, .. }) if message.contains("no PriorityClass") => {
+            Err(invalid_field("spec.priority_class", &message))
+        }
+        Err(error) => Err(from_cluster(error)),
+    }
+}
+
+/// Waits for all, even if one fails, so that none is still under way when they are undone.
+async fn create_all(
+    client: &Client,
+    submission: &Submission,
+    manifests: &[&Manifest],
+    query: &str,
+) -> Vec<Result<Made>> {
+    let mut calls = Vec::new();
+    for manifest in manifests {
+        calls.push(create(client, submission, manifest, query));
+    }
+    join_all(calls).await
+}
+
+/// Returns the objects, and whether the submission had been carried out before.
+pub(crate) async fn submit(client: Client, mut submission: Submission, dry_run: bool) -> Result<(Parts, bool)> {
+    let all: Vec<_> = [&submission.workload].into_iter().chain(&submission.parts).collect();
+    let rehearsed: Vec<Made> =
+        create_all(&client, &submission, &all, "&dryRun=All").await.into_iter().collect::<Result<_>>()?;
+    let collections: Vec<_> = all.iter().map(|manifest| manifest.collection).collect();
+    let existed = rehearsed.last().is_some_and(|(_, existed)| *existed);
+    // A Job that has been cleaned away since must not run again.
+    let made = if dry_run || existed { rehearsed } else { carry_out(&client, &mut submission).await? };
+    let mut inventory = Inventory::default();
+    collections.into_iter().zip(made).for_each(|(collection, (part, _))| inventory.put(collection, part));
+    Ok((inventory.0.into_values().next().unwrap_or_default(), existed))
+}
+
+async fn carry_out(client: &Client, submission: &mut Submission) -> Result<Vec<Made>> {
+    let mut outcomes = vec![create(client, submission, &submission.workload, "").await];
+    if let [Ok((workload, _))] = &outcomes[..] {
+        let (api_version, trace) = (Collection::Workloads.api_version(), muster_telemetry::current_traceparent());
+        let owner = json!({ "apiVersion": api_version, "kind": "Workload", "name": submission.name, "uid": workload.metadata.uid });
+        for group in submission.parts.iter_mut().filter(|it| it.collection != Collection::Jobs) {
+            group.object["metadata"]["ownerReferences"] = json!([owner]);
+            trace.iter().for_each(|trace| group.object["metadata"]["annotations"][TRACE] = json!(trace));
+        }
+    }
+    let parts = Vec::from_iter(&submission.parts);
+    for step in <[_; 2]>::from(parts.split_at(parts.len() - 1)) {
+        if outcomes.iter().all(Result::is_ok) {
+            outcomes.extend(create_all(client, submission, step, "").await);
+        }
+    }
+    let made = outcomes.into_iter().collect::<Result<Vec<_>>>();
+    if let Err(status) = &made
+        && let Err(error) = undo(client, submission).await
+    {
+        let (message, name) = (status.message(), &submission.name);
+        return Err(Status::new(
+            status.code(),
+            format!("{message}; parts of {name} may be left, so cancel it or submit it again: {error}"),
+        ));
+    }
+    made
+}
+
+/// What exists is looked up, since a create that timed out may have happened.
+async fn undo(client: &Client, submission: &Submission) -> std::result::Result<(), Error> {
+    let mut inventory = Inventory::default();
+    inventory.read(client, &Collection::ALL[..4], &submission.namespace, &[&submission.name]).await?;
+    let is_ours = |part: &Part| part.metadata.annotations.get(SUBMISSION).is_some_and(|id| **id == submission.id);
+    delete(client, &inventory.0.into_values().next().unwrap_or_default(), is_ours).await
+}
+
+/// The Jobs go first, so that no pod is left without its group, and the Workload last, so that it can be tried again.
+pub(crate) async fn delete(
+    client: &Client,
+    parts: &Parts,
+    is_meant: impl Fn(&Part) -> bool,
+) -> std::result::Result<(), Error> {
+    for collection in [Collection::Jobs, Collection::Groups, Collection::Composites, Collection::Workloads] {
+        let mut calls = Vec::new();
+        for Object { metadata, .. } in parts.of(collection).filter(|part| is_meant(part)) {
+            calls.push(
+                client.send(Request::delete(collection.item(&metadata.namespace, &metadata.name), Some(&metadata.uid))),
+            );
+        }
+        let failures = join_all(calls).await.into_iter().filter_map(std::result::Result::err);
+        failures.filter(|error| !matches!(error.code(), Some(404 | 409))).map(Err).next().unwrap_or(Ok(()))?;
+    }
+    Ok(())
+}
