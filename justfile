@@ -1,12 +1,15 @@
 control_plane := env("KUBEBUILDER_ASSETS", env("XDG_CACHE_HOME", home_directory() / ".cache") / "muster/kubernetes-1.34.3/bin")
 
-clients := env("XDG_CACHE_HOME", home_directory() / ".cache") / "muster/clients"
+tools := env("XDG_CACHE_HOME", home_directory() / ".cache") / "muster/tools"
+
+export PATH := tools / "bin:" + env("PATH")
 
 # Everything that CI runs
 all: lint test e2e
 
-# Check formatting, and run clippy on all code
-lint:
+# Check formatting, run clippy on all code, and check the licences of dependencies
+lint: install-tools
+    cargo-deny --log-level error --workspace --locked check licenses bans
     cargo fmt --all --check
     cargo clippy --workspace --all-targets --all-features --locked -- --deny warnings
     cargo fmt --manifest-path fuzz/Cargo.toml --check
@@ -17,9 +20,26 @@ test:
     cargo test --workspace
 
 # Run the tests that need a real etcd and kube-apiserver
-e2e *args: install-control-plane install-clients
+e2e *args: install-control-plane install-tools
     cargo build --workspace --locked
-    PATH={{ quote(clients) }}/bin:"$PATH" KUBEBUILDER_ASSETS={{ quote(control_plane) }} cargo test --workspace --locked --features control-plane --test e2e -- {{ args }}
+    KUBEBUILDER_ASSETS={{ quote(control_plane) }} cargo test --workspace --locked --features control-plane --test e2e -- {{ args }}
+
+# Run the chaos test for this long, with a new seed
+soak minutes="60":
+    seed=$(date +%s); echo "MUSTER_SEED=$seed"; MUSTER_SEED=$seed MUSTER_CHAOS_MINUTES={{ minutes }} just e2e chaos --nocapture
+
+# Build the release archive in target/dist
+dist:
+    #!/usr/bin/env bash
+    set -euo pipefail
+    cargo build --release --locked
+    target="${CARGO_TARGET_DIR:-target}"
+    name="$("$target/release/muster" --version | tr ' ' -)-$(rustc --print host-tuple)"
+    rm -rf "$target/dist"
+    install -D --strip "$target/release/muster" "$target/dist/$name/muster"
+    cp -r README.md CHANGELOG.md LICENSE deploy docs proto "$target/dist/$name"
+    tar --directory "$target/dist" --owner 0 --group 0 --remove-files -czf "$target/dist/$name.tar.gz" "$name"
+    echo "$target/dist/$name.tar.gz"
 
 # Measure the API server beside a CRD on kube-apiserver, and with 100,000 groups
 bench-api *part: install-control-plane
@@ -61,16 +81,16 @@ install-control-plane:
     fi
     micromamba create --quiet --yes --prefix "$(dirname "$folder")" --channel conda-forge kubernetes-server=1.34.3 kubernetes-client=1.34.3 etcd
 
-# Install grpcurl and Python's gRPC tools from conda-forge, and Chromium from Debian, unless they are there
-install-clients:
+# Install what the checks use, from conda-forge and Debian, unless it is there
+install-tools:
     #!/usr/bin/env bash
     set -euo pipefail
-    export PATH={{ quote(clients) }}/bin:"$PATH"
-    if ! command -v grpcurl >/dev/null || ! python3 -c 'import grpc_tools' 2>/dev/null; then
-        micromamba create --quiet --yes --prefix {{ quote(clients) }} --channel conda-forge grpcurl grpcio-tools
+    has() { for program; do command -v "$program" >/dev/null || return; done; }
+    if ! has helm cargo-deny grpcurl || ! python3 -c 'import grpc_tools' 2>/dev/null; then
+        micromamba create --quiet --yes --prefix {{ quote(tools) }} --channel conda-forge kubernetes-helm cargo-deny grpcurl grpcio-tools
     fi
-    if ! command -v chromium >/dev/null; then
+    if ! has chromium strace; then
         sudo=$([ "$(id -u)" = 0 ] || echo sudo)
         $sudo apt-get update -qq
-        $sudo env DEBIAN_FRONTEND=noninteractive apt-get install -qq --yes --no-install-recommends chromium >/dev/null
+        $sudo env DEBIAN_FRONTEND=noninteractive apt-get install -qq --yes --no-install-recommends chromium strace >/dev/null
     fi

@@ -8,7 +8,7 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use muster_apiserver::{Config, Host, Server, Webhook};
 use muster_e2e::objects::*;
 use muster_e2e::{Cluster, Lenient, RUNTIME, free_port, median};
-use muster_store::{Limits, Store};
+use muster_store::{Limits, Location};
 use serde_json::{Value, json};
 
 const POLICIES: usize = 1000;
@@ -29,18 +29,16 @@ fn serve_fixed_patch(cluster: &Cluster) {
             &json!({ "apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview", "response": response }),
         )
     };
+    let port = free_port();
     let config = Config {
         kinds: Vec::new(),
-        store: Store::open(&cluster.path("fixed"), Limits::default()).unwrap(),
-        credentials: cluster.authority.server(&["127.0.0.1"]).unwrap(),
+        store: RUNTIME.block_on(Location::Folder(cluster.path("fixed")).open(Limits::default())).unwrap(),
+        credentials: cluster.authority.server(&["127.0.0.1"]).unwrap().into(),
+        listener: RUNTIME.block_on(tokio::net::TcpListener::bind(("127.0.0.1", port))).unwrap(),
         host: Host::Standalone { token: cluster.token.clone(), mutate: Box::new(|_, _| Ok(())) },
         webhook: Some(Webhook { path: "/fixed".into(), review: Box::new(review) }),
     };
-    let port = free_port();
-    RUNTIME.spawn(async move {
-        let listener = tokio::net::TcpListener::bind(("127.0.0.1", port)).await.unwrap();
-        Server::new(config, tokio_util::sync::CancellationToken::new()).await.unwrap().serve(listener).await;
-    });
+    RUNTIME.spawn(RUNTIME.block_on(Server::new(config, tokio_util::sync::CancellationToken::new())).unwrap().serve());
     let webhook = json!({
         "name": "fixed.example.com", "sideEffects": "None", "admissionReviewVersions": ["v1"],
         "clientConfig": { "url": format!("https://127.0.0.1:{port}/fixed"), "caBundle": BASE64_STANDARD.encode(cluster.authority.certificate()) },

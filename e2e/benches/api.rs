@@ -123,11 +123,6 @@ fn compare(what: &str, ours: f64, theirs: f64) {
     println!("{what:<36}{ours:>10.0}{theirs:>10.0}{:>8.1}x", ours / theirs);
 }
 
-fn mebibytes(process: &Process, field: &str) -> f64 {
-    let status = std::fs::read_to_string(format!("/proc/{}/status", process.id())).unwrap();
-    status.split(field).nth(1).unwrap().split_whitespace().next().unwrap().parse::<f64>().unwrap() / 1024.0
-}
-
 fn disk(path: &Path) -> f64 {
     match path.read_dir() {
         Ok(entries) => entries.map(|entry| disk(&entry.unwrap().path())).sum(),
@@ -168,8 +163,7 @@ fn at_scale(cluster: &Cluster) {
     println!("\n{MANY} groups, created at {:.0} a second", target.creates(MANY));
     let json = target.api.raw("GET", &target.collection(), &[], "").bytes.len() as f64 / f64::from(1 << 20);
     let report = |when: &str, process: &Process| {
-        let (memory, peak, disk) =
-            (mebibytes(process, "VmRSS:"), mebibytes(process, "VmHWM:"), disk(&cluster.path("many")));
+        let (memory, peak, disk) = (process.memory("VmRSS"), process.memory("VmHWM"), disk(&cluster.path("many")));
         println!(
             "{when:<28}memory {memory:.0} MiB, at most {peak:.0} ({:.1}x their {json:.0} MiB of JSON); disk {disk:.0} MiB",
             peak / json

@@ -167,6 +167,11 @@ impl Cluster {
         process
     }
 
+    /// kube-apiserver's `host:port`.
+    pub fn address(&self) -> String {
+        format!("127.0.0.1:{}", self.port)
+    }
+
     /// The folder that processes run in.
     pub fn folder(&self) -> &Path {
         self.folder.path()
@@ -186,6 +191,15 @@ impl Cluster {
     pub fn connect_directly(&self, name: &str, port: u16, user: &Value) -> Api {
         let authority = Authority::ensure(&self.path(name).join("apiserver-ca.pem")).unwrap();
         Api::new(&kubeconfig(port, authority.certificate(), user))
+    }
+
+    /// The same for one at any address with a certificate for its Service, as the administrator.
+    pub fn connect_to_replica(&self, address: &str, authority: &Path) -> Api {
+        let text = kubeconfig(0, &std::fs::read_to_string(authority).unwrap(), &json!({ "token": self.token }));
+        Api::new(&text.replace(
+            r#"127.0.0.1:0""#,
+            &format!(r#"{address}","tls-server-name":"muster-apiserver.muster-system.svc""#),
+        ))
     }
 
     /// Runs a kubectl command that must succeed.

@@ -24,8 +24,14 @@ pub struct Gateway {
 impl Gateway {
     /// Connects with a token to one that made its certificate in this data folder.
     pub fn new(address: &str, data: &Path, token: &str) -> Self {
-        let authority = data.join("gateway-ca.crt");
-        let tls = ClientTlsConfig::new().ca_certificate(Certificate::from_pem(std::fs::read(&authority).unwrap()));
+        Self::trusting(address, data.join("gateway-ca.crt"), token)
+    }
+
+    /// Connects with a token to one whose certificate the authority in this file has signed.
+    pub fn trusting(address: &str, authority: PathBuf, token: &str) -> Self {
+        let tls = ClientTlsConfig::new()
+            .domain_name("localhost")
+            .ca_certificate(Certificate::from_pem(std::fs::read(&authority).unwrap()));
         let endpoint = Endpoint::from_shared(format!("https://{address}")).unwrap().tls_config(tls).unwrap();
         let client = WorkloadsClient::new(RUNTIME.block_on(async { endpoint.connect_lazy() }));
         Self { address: address.into(), authority, headers: Vec::new(), client }.with_token(token)

@@ -5,13 +5,16 @@
 #![allow(clippy::unwrap_used, reason = "a panic is how a test fails")]
 
 mod api;
+pub mod chart;
 pub mod checker;
 mod cluster;
 pub mod collector;
 pub mod crd;
+mod etcd;
 pub mod gateway;
 pub mod objects;
 mod process;
+mod relay;
 
 use std::time::{Duration, Instant};
 
@@ -19,20 +22,28 @@ pub use muster_api::meta::Lenient;
 
 pub use crate::api::{Api, RUNTIME, Reply, Watch};
 pub use crate::cluster::Cluster;
-pub use crate::process::{Process, free_port, kubectl, muster, output, probe};
+pub use crate::etcd::Etcd;
+pub use crate::process::{Process, free_port, kubectl, muster, output, probe, probe_at};
+pub use crate::relay::Relay;
 
 /// Generous, because the control plane shares a small machine with everything else.
 const PATIENCE: Duration = Duration::from_secs(60);
 
 /// Waits until `check` gives something.
 #[track_caller]
-pub fn wait_for<T>(what: &str, mut check: impl FnMut() -> Option<T>) -> T {
-    let deadline = Instant::now() + PATIENCE;
+pub fn wait_for<T>(what: &str, check: impl FnMut() -> Option<T>) -> T {
+    wait_within(PATIENCE, what, check)
+}
+
+/// The same, for what takes longer.
+#[track_caller]
+pub fn wait_within<T>(patience: Duration, what: &str, mut check: impl FnMut() -> Option<T>) -> T {
+    let deadline = Instant::now() + patience;
     loop {
         if let Some(found) = check() {
             return found;
         }
-        assert!(Instant::now() < deadline, "not within {PATIENCE:?}: {what}");
+        assert!(Instant::now() < deadline, "not within {patience:?}: {what}");
         std::thread::sleep(Duration::from_millis(50));
     }
 }

@@ -1,7 +1,7 @@
 //! The programs under test, and the processes that run them.
 
 use std::fs::File;
-use std::io::{Read, Write};
+use std::io::Write;
 use std::net::{TcpListener, TcpStream};
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, ExitStatus, Stdio};
@@ -47,16 +47,23 @@ pub fn output(command: &mut Command, stdin: &str) -> Result<String, String> {
 
 /// The whole reply to a plain GET on loopback.
 pub fn probe(port: u16, path: &str) -> String {
-    let (mut stream, mut reply) = (TcpStream::connect(("127.0.0.1", port)).unwrap(), String::new());
-    write!(stream, "GET {path} HTTP/1.0\r\n\r\n").unwrap();
-    stream.read_to_string(&mut reply).unwrap();
-    reply
+    probe_at(&format!("127.0.0.1:{port}"), path)
+}
+
+/// The same for any address. It is empty if there is no reply.
+pub fn probe_at(address: &str, path: &str) -> String {
+    let get = |mut stream: TcpStream| {
+        stream.set_read_timeout(Some(std::time::Duration::from_secs(5)))?;
+        write!(stream, "GET {path} HTTP/1.0\r\n\r\n")?;
+        std::io::read_to_string(stream)
+    };
+    TcpStream::connect(address).and_then(get).unwrap_or_default()
 }
 
 /// A port from below the range that the kernel hands out, so that nothing takes it before its server starts.
 pub fn free_port() -> u16 {
     static NEXT: AtomicU16 = AtomicU16::new(0);
-    let base = 10_000 + (std::process::id() % 20) as u16 * 1000;
+    let base = 11_000 + (std::process::id() % 20) as u16 * 1000;
     let mut ports = std::iter::repeat_with(|| base + NEXT.fetch_add(1, Ordering::Relaxed));
     ports.find(|port| TcpListener::bind(("127.0.0.1", *port)).is_ok()).unwrap()
 }
@@ -73,6 +80,13 @@ impl Process {
         let stat = std::fs::read_to_string(format!("/proc/{}/stat", self.id())).unwrap();
         let ticks = stat.rsplit(')').next().unwrap().split_whitespace().skip(11).take(2);
         ticks.map(|ticks| ticks.parse::<f64>().unwrap()).sum::<f64>() / 100.0
+    }
+
+    /// A line of its `/proc` status in MiB, such as `VmRSS`.
+    pub fn memory(&self, field: &str) -> f64 {
+        let status = std::fs::read_to_string(format!("/proc/{}/status", self.id())).unwrap();
+        let line = status.lines().find(|line| line.starts_with(field)).unwrap();
+        line.split_whitespace().nth(1).unwrap().parse::<f64>().unwrap() / 1024.0
     }
 
     /// Starts `command` in `folder`, and appends what it prints to `name.log` there.
@@ -99,9 +113,19 @@ impl Process {
         crate::wait_for("a process ends", || self.child.try_wait().unwrap())
     }
 
+    /// Whether it has ended.
+    pub fn has_ended(&mut self) -> bool {
+        self.child.try_wait().unwrap().is_some()
+    }
+
+    /// Sends a signal, such as `STOP`.
+    pub fn signal(&self, name: &str) {
+        assert!(Command::new("sh").args(["-c", &format!("kill -{name} {}", self.id())]).status().unwrap().success());
+    }
+
     /// Sends SIGTERM and waits.
     pub fn terminate(&mut self) -> ExitStatus {
-        assert!(Command::new("sh").args(["-c", &format!("kill {}", self.id())]).status().unwrap().success());
+        self.signal("TERM");
         self.wait()
     }
 

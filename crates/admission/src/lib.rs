@@ -15,6 +15,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
+use muster_api::names::{APP_NAME, SCHEDULER};
 use muster_api::policy::COLLECTIONS;
 use muster_client::{Change, Client, Key, Object, Request, Watcher};
 use parking_lot::RwLock;
@@ -97,39 +98,44 @@ impl Webhook {
         }
     }
 
+    /// Makes the registration be worked out again, because how to call the webhook has changed.
+    pub fn reconsider(&self) {
+        self.progress.send_modify(|_| {});
+    }
+
     /// Waits until it knows every policy that there was when it began to follow.
     pub async fn ready(&self) {
         let _ = self.progress.subscribe().wait_for(|listed| *listed == [true; 3]).await;
     }
 
-    /// Has a cluster call the webhook as `client_config` says. The future that it returns keeps that up to date.
+    /// Has a cluster call the webhook as `client_config` says. The future that it returns keeps that up to date, but
+    /// does not bring it back once it has been removed.
     pub async fn register(
         &self,
         client: &Client,
-        client_config: &Value,
+        client_config: impl Fn() -> Value,
     ) -> Result<impl Future<Output = ()>, muster_client::Error> {
         let configuration = move || {
-            let webhooks = hooks::webhooks(&self.known.read().policies, &self.settings, client_config);
+            let webhooks = hooks::webhooks(&self.known.read().policies, &self.settings, &client_config());
             json!({
                 "apiVersion": "admissionregistration.k8s.io/v1", "kind": "MutatingWebhookConfiguration",
-                "metadata": { "name": "muster", "labels": { "app.kubernetes.io/name": "muster" } }, "webhooks": webhooks,
+                "metadata": { "name": "muster", "labels": { APP_NAME: SCHEDULER } }, "webhooks": webhooks,
             })
         };
-        let apply = move |object: &Value| client.send(Request::apply(CONFIGURATION, object).metadata_only());
         self.ready().await;
         let (mut changes, mut registered) = (self.progress.subscribe(), configuration());
-        apply(&registered).await?;
+        client.send(Request::apply(CONFIGURATION, &registered).metadata_only()).await?;
         Ok(async move {
             while changes.changed().await.is_ok() {
                 let wanted = configuration();
                 if wanted != registered {
-                    match apply(&wanted).await {
-                        Ok(_) => registered = wanted,
-                        Err(error) => {
+                    match client.send(Request::merge(CONFIGURATION, &wanted).metadata_only()).await {
+                        Err(error) if error.code() != Some(404) => {
                             tracing::warn!(%error, "cannot bring the webhook's registration up to date; retrying");
                             changes.mark_changed();
                             tokio::time::sleep(AFTER_FAILURE).await;
                         }
+                        _ => registered = wanted,
                     }
                     tokio::time::sleep(BETWEEN_REGISTRATIONS).await;
                 }
@@ -138,10 +144,11 @@ impl Webhook {
     }
 }
 
-/// Stops a cluster from calling the webhook, unless the one that it calls is another installation's.
-pub async fn unregister(client: &Client, client_config: &Value) -> Result<(), muster_client::Error> {
+/// Stops a cluster from calling the webhook. Given its path, it leaves another installation's alone.
+pub async fn unregister(client: &Client, path: Option<&str>) -> Result<(), muster_client::Error> {
     let found: Value = client.find(CONFIGURATION).await?.unwrap_or_default();
-    if found["webhooks"][0]["clientConfig"]["caBundle"] == client_config["caBundle"] {
+    let is_meant = path.is_none_or(|path| found["webhooks"][0]["clientConfig"]["service"]["path"] == path);
+    if is_meant && found["metadata"]["labels"][APP_NAME] == SCHEDULER {
         client.send(Request::delete(CONFIGURATION, found["metadata"]["uid"].as_str())).await?;
     }
     Ok(())

@@ -39,6 +39,9 @@ pub struct Kind {
     pub on_create: fn(&mut Value),
     /// The seconds that an object lingers once deleted, given those asked for.
     pub grace_period: fn(&Value, Option<i64>) -> i64,
+    /// For a kind that has one writer at a time: whose a new object is, and from which of that writer's epochs. Once
+    /// an epoch has been seen, earlier ones are refused with 410.
+    pub fence: Option<Fence>,
     /// The versions served, most preferred first.
     pub versions: Vec<Version>,
 }
@@ -62,6 +65,7 @@ impl Kind {
             actions: &[],
             on_create: |_| {},
             grace_period: |_, _| 0,
+            fence: None,
             versions,
         }
     }
@@ -71,6 +75,8 @@ impl Kind {
         api_version(self.group, version.name)
     }
 }
+
+type Fence = fn(&Value) -> (&str, i64);
 
 /// Joins a group and a version. The core group has no name.
 pub fn api_version(group: &str, version: &str) -> String {

@@ -51,6 +51,9 @@ pub const WORKLOAD: &str = "muster.sh/workload";
 /// The label on what Muster makes by itself, whose value is [`SCHEDULER`].
 pub const MANAGED_BY: &str = "app.kubernetes.io/managed-by";
 
+/// The label on what registers Muster with a cluster, whose value is [`SCHEDULER`].
+pub const APP_NAME: &str = "app.kubernetes.io/name";
+
 /// The namespace that Muster runs in.
 pub const NAMESPACE: &str = "muster-system";
 

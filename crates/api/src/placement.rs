@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::kind::Column;
 use crate::meta::{Lenient, ObjectMeta};
-use crate::names::MUSTER_GROUP;
+use crate::names::{MUSTER_GROUP, SCHEDULER};
 use crate::validation::{Checks, Format, Validate};
 use crate::{Kind, Version};
 
@@ -27,7 +27,10 @@ pub struct PlacementSpec {
     pub namespace: String,
     /// The name of the group.
     pub group: String,
-    /// The term of the dispatcher that decided.
+    /// The `schedulerName` of the dispatcher that decided.
+    #[serde(default = "default_scheduler")]
+    pub scheduler: String,
+    /// Its term. Once a Placement of a later one has been stored, this one's are refused.
     pub epoch: i64,
     /// The pods to bind.
     #[serde(default)]
@@ -35,6 +38,10 @@ pub struct PlacementSpec {
     /// The pods to delete.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub victims: Vec<Victim>,
+}
+
+fn default_scheduler() -> String {
+    SCHEDULER.into()
 }
 
 /// A pod that is preempted.
@@ -64,6 +71,7 @@ impl Validate for Placement {
         checks.at("spec", |checks| {
             checks.text_at("namespace", &self.spec.namespace, Format::DnsLabel);
             checks.text_at("group", &self.spec.group, Format::DnsSubdomain);
+            checks.text_at("scheduler", &self.spec.scheduler, Format::DnsSubdomain);
             checks.at("epoch", |checks| checks.at_least(self.spec.epoch, 0));
             checks.list("victims", &self.spec.victims, usize::MAX, |checks, victim| {
                 checks.text_at("namespace", &victim.namespace, Format::DnsLabel);
@@ -86,6 +94,9 @@ impl Validate for Placement {
 pub fn kind() -> Kind {
     Kind {
         namespaced: false,
+        fence: Some(|it| {
+            (it["spec"]["scheduler"].as_str().unwrap_or(SCHEDULER), it["spec"]["epoch"].as_i64().unwrap_or(0))
+        }),
         columns: &[
             Column {
                 name: "Group",

@@ -6,7 +6,7 @@ use http::StatusCode;
 use muster_api::Kind;
 use muster_api::meta::Lenient;
 use muster_api::validation::FieldError;
-use muster_store::ReadError;
+use muster_store::{ReadError, WriteError};
 use serde_json::{Value, json};
 
 pub(crate) type Result<T, E = ApiError> = std::result::Result<T, E>;
@@ -86,6 +86,13 @@ impl ApiError {
         Self::new(StatusCode::PAYLOAD_TOO_LARGE, "RequestEntityTooLarge", message)
     }
 
+    pub(crate) fn too_many(what: &str) -> Self {
+        let mut error =
+            Self::new(StatusCode::TOO_MANY_REQUESTS, "TooManyRequests", format!("too many {what}; try again later"));
+        error.status["details"]["retryAfterSeconds"] = 1.into();
+        error
+    }
+
     pub(crate) fn unsupported_media(accepted: &[&str]) -> Self {
         let accepted = accepted.join(", ");
         let message =
@@ -142,6 +149,16 @@ impl From<ReadError> for ApiError {
             ReadError::Compacted { .. } => Self::new(StatusCode::GONE, "Expired", error),
             ReadError::Future { .. } => Self::new(StatusCode::GATEWAY_TIMEOUT, "Timeout", format!("Timeout: {error}"))
                 .because(json!([{ "reason": "ResourceVersionTooLarge", "message": "Too large resource version" }])),
+        }
+    }
+}
+
+impl From<WriteError> for ApiError {
+    fn from(error: WriteError) -> Self {
+        match error {
+            WriteError::Full => Self::new(StatusCode::INSUFFICIENT_STORAGE, "InternalError", error),
+            WriteError::TooLarge => Self::too_large(error),
+            WriteError::Conflict | WriteError::Unanswered(_) => Self::internal(error),
         }
     }
 }

@@ -5,13 +5,14 @@ use std::convert::Infallible;
 use std::time::{Duration, Instant};
 
 use bytes::Bytes;
-use http::header::{ACCEPT, CONTENT_TYPE, HeaderName, WARNING};
+use http::header::{ACCEPT, CONTENT_TYPE, HeaderName, RETRY_AFTER, WARNING};
 use http::{HeaderMap, HeaderValue, Request, StatusCode};
 use http_body_util::combinators::UnsyncBoxBody;
 use http_body_util::{BodyExt, Full, LengthLimitError, Limited, StreamBody};
 use hyper::body::Frame;
 use muster_api::Kind;
 use muster_api::kind::Status;
+use muster_api::names::MUSTER_GROUP;
 use muster_store::Store;
 use muster_telemetry::metrics::Timer;
 use subtle::ConstantTimeEq;
@@ -24,6 +25,7 @@ use crate::auth::{Access, Peer};
 use crate::codec::{JSON, MOST_BYTES};
 use crate::discovery::Documents;
 use crate::error::{ApiError, Result};
+use crate::load::Lanes;
 use crate::query::Query;
 use crate::render::{CHUNK_BYTES, Renderer};
 use crate::rest::Call;
@@ -46,6 +48,7 @@ pub(crate) struct Api {
     pub webhook: Option<Webhook>,
     kinds: HashMap<&'static str, Vec<Kind>>,
     documents: Documents,
+    lanes: Lanes,
 }
 
 impl Api {
@@ -59,7 +62,7 @@ impl Api {
         let documents = Documents::describing(&all);
         let mut kinds: HashMap<_, Vec<_>> = HashMap::new();
         all.into_iter().for_each(|kind| kinds.entry(kind.group).or_default().push(kind));
-        Self { store, admission, shutdown, kinds, access, webhook: None, documents }
+        Self { store, admission, shutdown, kinds, access, webhook: None, documents, lanes: Lanes::default() }
     }
 
     pub(crate) async fn handle<B>(&self, peer: &Peer, request: Request<B>) -> Response
@@ -67,29 +70,20 @@ impl Api {
         B: hyper::body::Body<Error: std::error::Error + Send + Sync + 'static>,
     {
         if matches!(request.uri().path(), "/healthz" | "/livez" | "/readyz") {
-            // Only a restart mends a failed store, so liveness fails too.
-            return match self.store.failure() {
-                None => respond(StatusCode::OK, "text/plain", "ok"),
-                Some(failure) => respond(StatusCode::INTERNAL_SERVER_ERROR, "text/plain", failure.to_string()),
-            };
+            return respond(StatusCode::OK, "text/plain", "ok");
         }
         let is_called = |webhook: &&Webhook| webhook.path.as_bytes().ct_eq(request.uri().path().as_bytes()).into();
         if let Some(webhook) = self.webhook.as_ref().filter(is_called) {
-            // An update brings the object twice.
-            let body = read_up_to(3 * MOST_BYTES, request.into_body()).await;
-            return match body.and_then(|body| (webhook.review)(&body).map_err(ApiError::bad_request)) {
-                Ok(review) => respond(StatusCode::OK, JSON, review),
-                Err(error) => respond(error.code(), JSON, error.status().to_string()),
+            let review = async {
+                let _permit = self.lanes.reviews.enter()?;
+                // An update brings the object twice.
+                (webhook.review)(&read_up_to(3 * MOST_BYTES, request.into_body()).await?).map_err(ApiError::bad_request)
             };
+            return review.await.map_or_else(refuse, |review| respond(StatusCode::OK, JSON, review));
         }
         let (began, mut warnings) = (Instant::now(), Vec::new());
         let verb = METHODS.into_iter().find(|method| request.method() == *method).unwrap_or("other");
-        let mut response = self.answer(peer, request, &mut warnings).await.unwrap_or_else(|error| {
-            if error.code() == StatusCode::INTERNAL_SERVER_ERROR {
-                tracing::error!(%error, "a request failed");
-            }
-            respond(error.code(), JSON, error.status().to_string())
-        });
+        let mut response = self.answer(peer, request, &mut warnings).await.unwrap_or_else(refuse);
         for warning in warnings.iter().filter_map(|text| HeaderValue::try_from(format!("299 - {text:?}")).ok()) {
             response.headers_mut().append(WARNING, warning);
         }
@@ -111,12 +105,21 @@ impl Api {
             Route::Document { .. } => return Err(ApiError::method_not_allowed()),
             Route::Resource(target) => target,
         };
+        let permit = self.lanes.enter(target)?;
+        self.store.catch_up().await?;
+        // It is authorised like a list, but is in no discovery, so that nothing lists it by chance.
+        if (&*target.group, &*target.plural, &*target.namespace, target.verb)
+            == (MUSTER_GROUP, "backups", "", Verb::List)
+        {
+            return self.backup().await;
+        }
         let kinds = self.kinds.get(target.group.as_str()).map_or(&[][..], Vec::as_slice);
         let kind = kinds.iter().find(|kind| kind.plural == target.plural).ok_or_else(ApiError::no_such_path)?;
         let version = kind.versions.iter().find(|it| it.name == target.version).ok_or_else(ApiError::no_such_path)?;
         check_scope(kind, target)?;
         let renderer = Renderer::negotiate(kind, version, target.verb, header(&head.headers, ACCEPT), &query)?;
-        let call = Call { api: self, peer, kind, version, target, query: &query, headers: &head.headers, renderer };
+        let call =
+            Call { api: self, peer, kind, version, target, query: &query, headers: &head.headers, renderer, permit };
         match (target.verb, target.subresource.as_str()) {
             (verb, "status") if kind.status != Status::None && !Verb::ON_STATUS.contains(&verb) => {
                 return Err(ApiError::method_not_allowed());
@@ -139,6 +142,12 @@ impl Api {
         Self::perform(call, body, warnings).instrument(muster_telemetry::continue_trace(span, traceparent)).await
     }
 
+    async fn backup(&self) -> Result<Response> {
+        let (permit, store) = (self.lanes.backups.enter()?, self.store.clone());
+        let file = tokio::task::spawn_blocking(move || (store.backup().to_bytes(), permit).0).await;
+        Ok(respond(StatusCode::OK, "application/gzip", file.map_err(ApiError::internal)?.map_err(ApiError::internal)?))
+    }
+
     async fn perform<B>(call: Call<'_>, body: B, warnings: &mut Vec<String>) -> Result<Response>
     where
         B: hyper::body::Body<Error: std::error::Error + Send + Sync + 'static>,
@@ -154,6 +163,16 @@ impl Api {
             Verb::DeleteCollection => call.delete_collection(&read(body).await?).await,
         }
     }
+}
+
+fn refuse(error: ApiError) -> Response {
+    if error.code() == StatusCode::INTERNAL_SERVER_ERROR {
+        tracing::error!(%error, "a request failed");
+    }
+    let mut response = respond(error.code(), JSON, error.status().to_string());
+    let wait = error.status()["details"]["retryAfterSeconds"].as_u64();
+    response.headers_mut().extend(wait.map(|seconds| (RETRY_AFTER, seconds.into())));
+    response
 }
 
 /// Only lists and watches reach across namespaces.

@@ -11,6 +11,7 @@ mod error;
 mod fields;
 mod handler;
 mod listener;
+mod load;
 mod openapi;
 pub mod patch;
 mod query;
@@ -26,9 +27,12 @@ mod tests;
 
 use std::sync::Arc;
 
+use futures::StreamExt;
+use futures::stream::BoxStream;
 use muster_api::Kind;
 use muster_client::Client;
-use muster_pki::Credentials;
+use muster_pki::Live;
+use muster_pki::tls::{self, Clients, Connection};
 use muster_store::Store;
 use tokio::net::TcpListener;
 use tokio_util::sync::CancellationToken;
@@ -45,7 +49,9 @@ pub struct Config {
     /// Where their objects are kept.
     pub store: Store,
     /// The serving certificate.
-    pub credentials: Credentials,
+    pub credentials: Live,
+    /// Where to serve.
+    pub listener: TcpListener,
     /// Who knows the users, namespaces and priority classes.
     pub host: Host,
     /// An admission webhook to serve on the same port.
@@ -82,8 +88,8 @@ pub enum Host {
 #[derive(Debug, thiserror::Error)]
 #[allow(missing_docs, reason = "the messages say it")]
 pub enum StartError {
-    #[error("cannot use the serving certificate: {0}")]
-    Certificate(Box<dyn std::error::Error + Send + Sync>),
+    #[error(transparent)]
+    Certificate(#[from] muster_pki::Error),
     #[error("cannot read {0} from the cluster: {1}")]
     Cluster(&'static str, muster_client::Error),
     #[error("the cluster has no aggregation layer: kube-apiserver needs --requestheader-client-ca-file")]
@@ -93,14 +99,14 @@ pub enum StartError {
 /// A server that is ready to listen.
 pub struct Server {
     api: Arc<Api>,
-    tls: tokio_rustls::TlsAcceptor,
+    incoming: BoxStream<'static, Connection>,
 }
 
 impl Server {
     /// Learns what it needs from the cluster, and goes on following that until `shutdown`.
     pub async fn new(config: Config, shutdown: CancellationToken) -> Result<Self, StartError> {
-        let Config { kinds, store, credentials, host, webhook } = config;
-        let tls = listener::acceptor(&credentials).map_err(StartError::Certificate)?;
+        let Config { kinds, store, credentials, listener, host, webhook } = config;
+        let incoming = tls::accept(listener, credentials, Clients::Unjudged)?.boxed();
         let (access, admission) = match host {
             Host::Standalone { token, mutate } => {
                 (Access::OneUser { token }, Admission::Standalone(store.clone(), mutate))
@@ -111,11 +117,11 @@ impl Server {
         };
         let mut api = Api::new(kinds, store, access, admission, shutdown);
         api.webhook = webhook;
-        Ok(Self { api: Arc::new(api), tls })
+        Ok(Self { api: Arc::new(api), incoming })
     }
 
     /// Serves until shutdown, then ends the watches and lets other requests finish.
-    pub async fn serve(self, listener: TcpListener) {
-        listener::serve(listener, self.tls, self.api).await;
+    pub async fn serve(self) {
+        listener::serve(self.incoming, self.api).await;
     }
 }

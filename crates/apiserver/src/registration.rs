@@ -1,6 +1,6 @@
-//! Tells a cluster to send requests here, with an ExternalName Service and an APIService for each version.
+//! Tells a cluster to send requests here, with an APIService for each version and, unless there is one, a Service.
 //!
-//! An APIService is ours if it trusts our certificate authority. The Service is ours if Muster made it and no
+//! An APIService is ours if it names our store, which replicas share. The Service is ours if Muster made it and no
 //! APIService but ours leads to it. Nothing else is ever changed or deleted.
 
 use std::time::Duration;
@@ -8,7 +8,7 @@ use std::time::Duration;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use muster_api::Kind;
 use muster_api::meta::Lenient;
-use muster_api::names::{MUSTER_GROUP, SCHEDULING_GROUP};
+use muster_api::names::{APP_NAME, MUSTER_GROUP, NAMESPACE, SCHEDULER, SCHEDULING_GROUP};
 use muster_client::{Client, Request};
 use serde_json::{Value, json};
 use tokio::time::Instant;
@@ -16,7 +16,7 @@ use tokio::time::Instant;
 use crate::discovery::{GroupVersion, version_priority};
 
 const API_SERVICES: &str = "/apis/apiregistration.k8s.io/v1/apiservices";
-const NAME_LABEL: &str = "app.kubernetes.io/name";
+const STORE: &str = "muster.sh/store";
 /// How long the cluster gets to reach this server.
 const PATIENCE: Duration = Duration::from_secs(30);
 
@@ -27,14 +27,15 @@ pub enum Error {
     #[error("cannot register with the cluster: {0}")]
     Cluster(#[from] muster_client::Error),
     #[error(
-        "another Muster installation holds the APIService {0}; stop it, or start from its data folder, \
-         or if it is gone delete the APIServices labelled app.kubernetes.io/name=muster"
+        "the APIService {0} belongs to another store than this one. If the store has been lost, put a backup in its \
+         place with `muster restore`, or run `muster unregister` to start empty. If another Muster installation holds \
+         it, stop that"
     )]
     Taken(String),
     #[error(
         "another Muster installation holds the Service {service}, for the APIService {api_service}; stop it, \
          or run `muster apiserver` with another --service, \
-         or if it is gone delete the APIServices labelled app.kubernetes.io/name=muster"
+         or if it is gone run `muster unregister`"
     )]
     ServiceTaken { service: String, api_service: String },
     #[error("Muster did not make the Service {0}; delete it, or run `muster apiserver` with another --service")]
@@ -46,37 +47,35 @@ pub enum Error {
 /// How the cluster reaches this server.
 #[derive(Clone, Debug)]
 pub struct Endpoint {
-    /// The Service's namespace, which is created if need be.
-    pub namespace: String,
     /// The Service's name.
     pub service: String,
-    /// This server's host name, as kube-apiserver resolves it.
-    pub host: String,
-    /// This server's port.
+    /// This server's host name, as kube-apiserver resolves it. Unset if the Service is not Muster's to make.
+    pub host: Option<String>,
+    /// The Service's port.
     pub port: u16,
-    /// The authority that signed this server's certificate, in PEM.
-    pub authority: String,
+    /// The identity of the store.
+    pub store: String,
 }
 
 impl Endpoint {
     /// The name that the cluster expects in this server's certificate.
     pub fn certificate_name(&self) -> String {
-        format!("{}.{}.svc", self.service, self.namespace)
+        format!("{}.{NAMESPACE}.svc", self.service)
     }
 
     fn owns(&self, api_service: &Value) -> bool {
-        api_service["spec"]["caBundle"] == BASE64_STANDARD.encode(&self.authority)
+        api_service["metadata"]["annotations"][STORE] == self.store
     }
 
     /// Fails unless the Service, which may not exist, is ours to make, change and delete.
     fn check_service(&self, service: Option<&Value>, api_services: &[Value]) -> Result<(), Error> {
-        let name = format!("{}/{}", self.namespace, self.service);
+        let name = format!("{NAMESPACE}/{}", self.service);
         let made_by_muster =
-            |it: &Value| it["spec"]["type"] == "ExternalName" && it["metadata"]["labels"][NAME_LABEL] == "muster";
+            |it: &Value| it["spec"]["type"] == "ExternalName" && it["metadata"]["labels"][APP_NAME] == "muster";
         if !service.is_none_or(made_by_muster) {
             return Err(Error::ForeignService(name));
         }
-        let is_service = |it: &Value| it["namespace"] == self.namespace && it["name"] == self.service;
+        let is_service = |it: &Value| it["namespace"] == NAMESPACE && it["name"] == self.service;
         match api_services.iter().find(|it| is_service(&it["spec"]["service"]) && !self.owns(it)) {
             Some(other) => {
                 Err(Error::ServiceTaken { service: name, api_service: other["metadata"]["name"].text().into() })
@@ -118,22 +117,24 @@ impl Registration {
         Ok(registration)
     }
 
-    /// Registers, and returns once requests get through.
-    pub async fn register(&self) -> Result<(), Error> {
-        let Endpoint { namespace, service, host, port, authority } = &self.endpoint;
-        if self.client.find::<Value>(&format!("/api/v1/namespaces/{namespace}")).await?.is_none() {
-            self.client
-                .send(Request::post("/api/v1/namespaces", &json!({ "metadata": { "name": namespace } })))
-                .await?;
+    /// Registers this server, whose certificate this authority has signed. Returns once requests get through.
+    pub async fn register(&self, authority: &str) -> Result<(), Error> {
+        let Endpoint { service, host, port, store } = &self.endpoint;
+        if let Some(host) = host {
+            if self.client.find::<Value>(&format!("/api/v1/namespaces/{NAMESPACE}")).await?.is_none() {
+                self.ensure("/api/v1/namespaces", NAMESPACE, json!({ "apiVersion": "v1", "kind": "Namespace" }), None)
+                    .await?;
+            }
+            let spec = json!({ "type": "ExternalName", "externalName": host });
+            let object = json!({ "apiVersion": "v1", "kind": "Service", "spec": spec });
+            self.ensure(&services(), service, object, self.own_service().await?).await?;
         }
-        let spec = json!({ "type": "ExternalName", "externalName": host });
-        self.ensure(&self.services(), service, spec, self.own_service().await?).await?;
         let register = async |(group, version): &(&str, &str)| {
             // The cluster ranks a group by its highest entry, and its own for this one is 16600.
             let group_priority = if *group == SCHEDULING_GROUP { 16_600 } else { 1000 };
             let spec = json!({
                 "group": group, "version": version, "caBundle": BASE64_STANDARD.encode(authority),
-                "service": { "namespace": namespace, "name": service, "port": port },
+                "service": { "namespace": NAMESPACE, "name": service, "port": port },
                 "groupPriorityMinimum": group_priority, "versionPriority": version_priority(version),
             });
             let name = format!("{version}.{group}");
@@ -141,7 +142,11 @@ impl Registration {
             if existing.as_ref().is_some_and(|it| !self.endpoint.owns(it)) {
                 return Err(Error::Taken(name));
             }
-            self.ensure(API_SERVICES, &name, spec, existing).await?;
+            let object = json!({
+                "apiVersion": "apiregistration.k8s.io/v1", "kind": "APIService",
+                "metadata": { "annotations": { STORE: store } }, "spec": spec,
+            });
+            self.ensure(API_SERVICES, &name, object, existing).await?;
             self.await_traffic(group, version).await
         };
         // A dispatcher takes Muster's own group as the sign that the others are there.
@@ -153,61 +158,75 @@ impl Registration {
         Ok(())
     }
 
+    /// Has the cluster trust another authority. What has been unregistered stays so.
+    pub async fn retrust(&self, authority: &str) -> Result<(), Error> {
+        for (path, found) in self.own_api_services().await? {
+            let spec = json!({ "caBundle": BASE64_STANDARD.encode(authority) });
+            let patch = json!({ "metadata": { "uid": found["metadata"]["uid"] }, "spec": spec });
+            self.client.send(Request::merge(path, &patch)).await?;
+        }
+        Ok(())
+    }
+
     /// Whether this is the server of the cluster's Muster installation, and not one that only adds some kinds.
     pub fn is_principal(&self) -> bool {
         self.versions.iter().any(|(group, _)| *group == MUSTER_GROUP)
     }
 
     /// How a webhook configuration reaches a path of this server.
-    pub fn client_config(&self, path: &str) -> Value {
-        let Endpoint { namespace, service, port, authority, .. } = &self.endpoint;
-        let service = json!({ "namespace": namespace, "name": service, "port": port, "path": path });
+    pub fn client_config(&self, path: &str, authority: &str) -> Value {
+        let Endpoint { service, port, .. } = &self.endpoint;
+        let service = json!({ "namespace": NAMESPACE, "name": service, "port": port, "path": path });
         json!({ "service": service, "caBundle": BASE64_STANDARD.encode(authority) })
     }
 
     /// Removes the APIServices, and then their Service.
     pub async fn unregister(&self) -> Result<(), Error> {
-        for (group, version) in &self.versions {
-            let existing = self.client.find::<Value>(&format!("{API_SERVICES}/{version}.{group}")).await?;
-            self.remove(API_SERVICES, existing.filter(|it| self.endpoint.owns(it))).await?;
+        for (_, found) in self.own_api_services().await? {
+            remove(&self.client, API_SERVICES, &found).await?;
         }
         let service = match self.own_service().await {
             Err(Error::ServiceTaken { .. } | Error::ForeignService(_)) => None,
             service => service?,
         };
-        self.remove(&self.services(), service.filter(|it| it["spec"]["externalName"] == self.endpoint.host)).await
+        match service.filter(|it| it["spec"]["externalName"].as_str() == self.endpoint.host.as_deref()) {
+            Some(service) => remove(&self.client, &services(), &service).await,
+            None => Ok(()),
+        }
     }
 
-    fn services(&self) -> String {
-        format!("/api/v1/namespaces/{}/services", self.endpoint.namespace)
+    /// Those that exist, with their paths.
+    async fn own_api_services(&self) -> Result<Vec<(String, Value)>, Error> {
+        let mut own = Vec::new();
+        for path in self.versions.iter().map(|(group, version)| format!("{API_SERVICES}/{version}.{group}")) {
+            own.extend(self.client.find(&path).await?.filter(|it| self.endpoint.owns(it)).map(|it| (path, it)));
+        }
+        Ok(own)
     }
 
-    /// The Service as it is now, if it exists. Fails if it is not ours.
+    /// The Service that Muster makes, if it exists. Fails if it is not ours.
     async fn own_service(&self) -> Result<Option<Value>, Error> {
-        let service = self.client.find::<Value>(&format!("{}/{}", self.services(), self.endpoint.service)).await?;
+        let service = match self.endpoint.host {
+            Some(_) => self.client.find::<Value>(&format!("{}/{}", services(), self.endpoint.service)).await?,
+            None => None,
+        };
         let api_services: Value = self.client.call(Request::get(API_SERVICES)).await?;
         self.endpoint.check_service(service.as_ref(), api_services["items"].items())?;
         Ok(service)
     }
 
-    async fn ensure(&self, collection: &str, name: &str, spec: Value, existing: Option<Value>) -> Result<(), Error> {
-        let mut object = json!({ "metadata": { "name": name, "labels": { NAME_LABEL: "muster" } }, "spec": spec });
-        let request = match existing {
-            None => Request::post(collection, &object),
-            Some(existing) => {
-                object["metadata"]["uid"] = existing["metadata"]["uid"].clone();
-                Request::merge(format!("{collection}/{name}"), &object)
-            }
-        };
-        self.client.send(request).await?;
-        Ok(())
-    }
-
-    async fn remove(&self, collection: &str, existing: Option<Value>) -> Result<(), Error> {
-        if let Some(existing) = existing {
-            let path = format!("{collection}/{}", existing["metadata"]["name"].text());
-            self.client.send(Request::delete(path, existing["metadata"]["uid"].as_str())).await?;
-        }
+    /// By server-side apply, since RBAC can then name the objects that may be created.
+    async fn ensure(
+        &self,
+        collection: &str,
+        name: &str,
+        mut object: Value,
+        existing: Option<Value>,
+    ) -> Result<(), Error> {
+        let metadata = &mut object["metadata"];
+        (metadata["name"], metadata["labels"]) = (name.into(), json!({ APP_NAME: SCHEDULER }));
+        metadata.set("uid", existing.unwrap_or_default()["metadata"]["uid"].take());
+        self.client.send(Request::apply(&format!("{collection}/{name}"), &object)).await?;
         Ok(())
     }
 
@@ -226,30 +245,54 @@ impl Registration {
     }
 }
 
+/// Removes the APIServices of any Muster installation, and returns their names.
+pub async fn unregister_all(client: &Client) -> Result<Vec<String>, Error> {
+    let list: Value =
+        client.call(Request::get(format!("{API_SERVICES}?labelSelector={APP_NAME}%3D{SCHEDULER}"))).await?;
+    let mut removed = Vec::new();
+    for found in list["items"].items() {
+        remove(client, API_SERVICES, found).await?;
+        removed.push(found["metadata"]["name"].text().into());
+    }
+    Ok(removed)
+}
+
+fn services() -> String {
+    format!("/api/v1/namespaces/{NAMESPACE}/services")
+}
+
+async fn remove(client: &Client, collection: &str, found: &Value) -> Result<(), Error> {
+    let path = format!("{collection}/{}", found["metadata"]["name"].text());
+    client.send(Request::delete(path, found["metadata"]["uid"].as_str())).await?;
+    Ok(())
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
 
-    /// Checks the Service `muster`, given the authority of each APIService and the Service that it leads to.
+    /// Checks the Service `muster`, given the store of each APIService and the Service that it leads to.
     fn check(service: Option<&Value>, api_services: &[(&str, &str)]) -> Result<(), Error> {
-        let [namespace, name, host, authority] = ["system", "muster", "localhost", "ours"].map(String::from);
-        let api_service = |(authority, name): &(&str, &str)| {
-            let service = json!({ "namespace": namespace, "name": name });
-            let spec = json!({ "caBundle": BASE64_STANDARD.encode(authority), "service": service });
-            json!({ "metadata": { "name": "v1beta1.scheduling.k8s.io" }, "spec": spec })
+        let api_service = |(store, name): &(&str, &str)| {
+            let metadata = json!({ "name": "v1beta1.scheduling.k8s.io", "annotations": { STORE: store } });
+            json!({ "metadata": metadata, "spec": { "service": { "namespace": NAMESPACE, "name": name } } })
         };
         let api_services: Vec<_> = api_services.iter().map(api_service).collect();
-        Endpoint { namespace, service: name, host, port: 1, authority }.check_service(service, &api_services)
+        Endpoint { service: "muster".into(), host: None, port: 1, store: "ours".into() }
+            .check_service(service, &api_services)
     }
 
     #[test]
     fn the_service_is_ours_unless_another_made_it_or_depends_on_it() {
-        let made = json!({ "metadata": { "labels": { NAME_LABEL: "muster" } }, "spec": { "type": "ExternalName" } });
+        let made = json!({ "metadata": { "labels": { APP_NAME: "muster" } }, "spec": { "type": "ExternalName" } });
         for service in [None, Some(&made)] {
             assert!(check(service, &[]).is_ok());
             assert!(check(service, &[("ours", "muster"), ("theirs", "native")]).is_ok());
             let error = check(service, &[("theirs", "muster")]).unwrap_err().to_string();
-            assert!(error.contains("Service system/muster, for the APIService v1beta1.scheduling.k8s.io"), "{error}");
+            assert!(
+                error.contains("Service muster-system/muster, for the APIService v1beta1.scheduling.k8s.io"),
+                "{error}"
+            );
         }
         let unlabelled = json!({ "spec": { "type": "ExternalName" } });
         assert!(matches!(check(Some(&unlabelled), &[]), Err(Error::ForeignService(_))));

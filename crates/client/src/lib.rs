@@ -27,6 +27,7 @@ pub use crate::watcher::{Change, Key, Meta, Object, Owner, Watcher};
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 /// A little over kube-apiserver's own limit, so that a request given up here has ended there too.
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(65);
+const LONGEST_RETRY_AFTER: Duration = Duration::from_secs(60);
 
 /// Why a request did not succeed.
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]
@@ -52,6 +53,14 @@ impl Error {
         match self {
             Self::Refused { code, .. } => Some(*code),
             Self::Unanswered(_) => None,
+        }
+    }
+
+    /// How long the server asked us to wait.
+    pub fn retry_after(&self) -> Duration {
+        match self {
+            Self::Refused { retry_after: Some(wait), .. } => LONGEST_RETRY_AFTER.min(*wait),
+            _ => Duration::ZERO,
         }
     }
 
@@ -172,7 +181,7 @@ impl Client {
     async fn open(&self, request: Request) -> Result<Body, Error> {
         let mut request = request.into_http().map_err(|error| Error::unanswered(&error))?;
         request.headers_mut().extend(self.authorization.clone().map(|header| (AUTHORIZATION, header)));
-        if let Some(context) = muster_telemetry::current_traceparent().and_then(|text| text.try_into().ok()) {
+        if let Some(context) = muster_telemetry::outgoing_traceparent().and_then(|text| text.try_into().ok()) {
             request.headers_mut().insert(muster_telemetry::TRACEPARENT, context);
         }
         let (head, body) = self.inner.send(request).await.map_err(|error| Error::unanswered(&error))?.into_parts();

@@ -220,7 +220,7 @@ impl<T: DeserializeOwned> Watcher<T> {
         if self.installs.is_some() && self.lists == 0 && error.code().is_some_and(|code| !matches!(code, 404 | 429)) {
             changes.push(Change::Listed);
         }
-        self.pause = (self.pause * 2).clamp(FIRST_PAUSE, LONGEST_PAUSE);
+        self.pause = (self.pause * 2).clamp(FIRST_PAUSE, LONGEST_PAUSE).max(error.retry_after().min(ABSENT_PAUSE / 2));
         match error.code() {
             Some(404) if self.optional => {
                 self.lists += 1;

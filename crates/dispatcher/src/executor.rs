@@ -12,10 +12,11 @@ use muster_telemetry::metrics::{KeyValue, Timer};
 use muster_telemetry::probes::Unready;
 use tokio::sync::{mpsc, oneshot, watch};
 use tokio::task::JoinSet;
+use tokio_util::sync::CancellationToken;
 use tracing::{Instrument, Span};
 
 use crate::link::Outbox;
-use crate::perform::{consult, perform};
+use crate::perform::{Deposed, consult, perform};
 use crate::state::{Action, Answer, Dispatcher, Event, Overview, Query, ShardEvent, ShardId, ToShard};
 
 static WAITS: Timer = Timer::new("muster.pod.wait", "The time from first seeing a pod to seeing it bound");
@@ -23,11 +24,13 @@ static WAITS: Timer = Timer::new("muster.pod.wait", "The time from first seeing 
 /// Watches wait once this many inputs are unread.
 const BACKLOG: usize = 256;
 const BETWEEN_OVERVIEWS: Duration = Duration::from_millis(250);
+const DRAIN_TIMEOUT: Duration = Duration::from_secs(10);
 
 pub(crate) enum Input {
     Events(Vec<Event>),
     Connected { shard: ShardId, name: String, sub_clusters: Vec<String>, outbox: Outbox },
     Asked(Query, oneshot::Sender<Answer>),
+    Deposed(Deposed),
 }
 
 pub(crate) type Inputs = mpsc::Sender<Input>;
@@ -52,15 +55,16 @@ struct Executor {
     askers: slab::Slab<oneshot::Sender<Answer>>,
 }
 
+/// After `stop`, it only finishes the binds that have been decided.
 pub(crate) async fn run(
     client: Client,
     config: Arc<Config>,
-    inputs: Inputs,
-    mut inbox: mpsc::Receiver<Input>,
-    overview: watch::Sender<Overview>,
-) {
-    // Each start is a new term, and later than the last.
-    let state = Dispatcher::new(Arc::clone(&config), jiff::Timestamp::now().as_millisecond(), Instant::now());
+    epoch: i64,
+    (inputs, mut inbox): (Inputs, mpsc::Receiver<Input>),
+    overview: &watch::Sender<Overview>,
+    stop: &CancellationToken,
+) -> Result<(), Deposed> {
+    let state = Dispatcher::new(Arc::clone(&config), epoch, Instant::now(), jiff::Timestamp::now());
     let mut executor = Executor {
         config,
         state,
@@ -70,18 +74,21 @@ pub(crate) async fn run(
         writes: JoinSet::new(),
         askers: slab::Slab::new(),
     };
-    let mut unready = Some(Unready::default());
+    let (mut unready, mut stopped) = (Some(Unready::default()), None);
     let (mut received, mut next_overview) = (Vec::new(), Instant::now());
     loop {
         let deadline = executor.state.deadline().map_or(next_overview, |deadline| deadline.min(next_overview));
         let _ = tokio::time::timeout_at(deadline.into(), inbox.recv_many(&mut received, BACKLOG)).await;
         let now = Instant::now();
-        received.drain(..).for_each(|input| executor.receive(now, input));
+        received.drain(..).try_for_each(|input| executor.receive(now, input))?;
         if executor.state.is_ready() && unready.take().is_some() {
             tracing::info!("the cluster is listed; scheduling");
         }
         executor.state.advance(now).into_iter().for_each(|action| executor.carry_out(action));
         while executor.writes.try_join_next().is_some() {}
+        if stop.is_cancelled() && (executor.state.wind_down() || now > *stopped.get_or_insert(now) + DRAIN_TIMEOUT) {
+            return Ok(());
+        }
         if now >= next_overview {
             overview.send_replace(executor.state.overview());
             next_overview = now + BETWEEN_OVERVIEWS;
@@ -92,8 +99,9 @@ pub(crate) async fn run(
 }
 
 impl Executor {
-    fn receive(&mut self, now: Instant, input: Input) {
+    fn receive(&mut self, now: Instant, input: Input) -> Result<(), Deposed> {
         match input {
+            Input::Deposed(deposed) => return Err(deposed),
             Input::Connected { shard, name, sub_clusters, outbox } => {
                 let joined =
                     ShardEvent::Joined(name.as_str().into(), sub_clusters.into_iter().map(Into::into).collect());
@@ -117,6 +125,7 @@ impl Executor {
                 }
             }
         }
+        Ok(())
     }
 
     fn carry_out(&mut self, action: Action) {
@@ -137,7 +146,7 @@ impl Executor {
                     let span = tracing::info_span!("write", otel.name = name, otel.kind = "client", what = %call);
                     muster_telemetry::continue_trace(span, &trace)
                 });
-                self.spawn(async move { Event::Written(job, perform(&client, call).instrument(span).await) });
+                self.spawn(async move { Ok(Event::Written(job, perform(&client, call).instrument(span).await?)) });
             }
             Action::Span { name, trace, lasted } => {
                 let tracer = &self.config.tracer;
@@ -148,14 +157,16 @@ impl Executor {
             Action::Waited(took) => WAITS.record(took, []),
             Action::Reply(ticket, answer) => _ = self.askers.remove(ticket).send(answer),
             Action::Consult(set, addresses, request) => {
-                self.spawn(async move { Event::Advised(set, consult(addresses, request).await) });
+                self.spawn(async move { Ok(Event::Advised(set, consult(addresses, request).await)) });
             }
         }
     }
 
-    fn spawn(&mut self, work: impl Future<Output = Event> + Send + 'static) {
+    fn spawn(&mut self, work: impl Future<Output = Result<Event, Deposed>> + Send + 'static) {
         let inputs = self.inputs.clone();
-        self.writes.spawn(async move { _ = inputs.send(Input::Events(vec![work.await])).await });
+        self.writes.spawn(async move {
+            _ = inputs.send(work.await.map_or_else(Input::Deposed, |it| Input::Events(vec![it]))).await
+        });
     }
 }
 

@@ -19,12 +19,15 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use muster_client::Client;
-use muster_pki::Credentials;
+use muster_pki::Live;
 use tokio::net::TcpListener;
 use tokio::sync::watch;
 use tokio::task::JoinSet;
+use tokio_util::sync::CancellationToken;
 
 pub use crate::election::Election;
+use crate::executor::Inputs;
+use crate::perform::Deposed;
 pub use crate::probes::Probe;
 use crate::state::Overview;
 
@@ -35,7 +38,7 @@ pub struct Config {
     /// Where shards connect.
     pub listener: TcpListener,
     /// The dispatcher's certificate. Shards must show one from the same authority.
-    pub credentials: Credentials,
+    pub credentials: Live,
     /// How to schedule.
     pub settings: Arc<muster_config::Config>,
     /// What it has to win first, if anything.
@@ -48,38 +51,83 @@ pub struct Config {
 #[derive(Debug, thiserror::Error)]
 #[error("cannot serve shards: {0}")]
 pub enum Error {
-    /// TLS or gRPC cannot be set up.
+    /// gRPC cannot be set up.
     Transport(#[from] tonic::transport::Error),
-    /// The listener cannot be used.
-    Listener(#[from] std::io::Error),
+    /// The certificate cannot be used.
+    Certificate(#[from] muster_pki::Error),
 }
 
-/// Schedules whenever it leads, until the future is dropped. A gang that is then half bound is finished by the next
-/// dispatcher.
-pub async fn run(config: Config) -> Result<(), Error> {
+/// Schedules whenever it leads. After `stop` it finishes the binds that it has begun, and gives up the Lease. A gang
+/// that it leaves half bound for any reason is finished by the next dispatcher.
+pub async fn run(config: Config, stop: CancellationToken) -> Result<(), Error> {
     let Config { client, listener, credentials, settings, election, probes } = config;
-    let (listener, overview) = (listener.into_std()?, watch::Sender::new(Overview::default()));
+    let leader = Leader { client, settings, stop, overview: Default::default(), inputs: Default::default() };
     let _probes = JoinSet::from_iter(probes.into_iter().map(Probe::serve));
-    probes::publish(&overview);
-    let term = async || {
-        let (inputs, inbox) = executor::channel();
-        let _watches = observe::start(&client, Arc::clone(&settings), &inputs);
+    probes::publish(&leader.overview);
+    tokio::select! {
+        outcome = link::serve(listener, credentials, Arc::clone(&leader.settings), leader.inputs.subscribe()) => outcome?,
+        () = leader.serve_terms(election.as_ref()) => {}
+    }
+    if let Some(election) = election {
+        election.resign().await;
+    }
+    Ok(())
+}
+
+struct Leader {
+    client: Client,
+    settings: Arc<muster_config::Config>,
+    stop: CancellationToken,
+    overview: watch::Sender<Overview>,
+    inputs: watch::Sender<Option<Inputs>>,
+}
+
+impl Leader {
+    async fn serve_terms(&self, election: Option<&Election>) {
+        let mut least_epoch = 0;
+        while !self.stop.is_cancelled() {
+            // The time keeps epochs rising where there is no Lease to count on from.
+            least_epoch = jiff::Timestamp::now().as_millisecond().max(least_epoch);
+            let outcome = match election {
+                None => self.term(least_epoch).await,
+                Some(election) => {
+                    let Some((won, epoch)) = self.stop.run_until_cancelled(election.win(least_epoch)).await else {
+                        return;
+                    };
+                    // After a pause, the Lease has to be looked at before anything is written.
+                    tokio::select! {
+                                            biased;
+                                            () = election.keep(won) => {
+                     tracing::warn!("the Lease is lost");
+                     Ok(())
+                    }
+                                            outcome = self.term(epoch) => outcome,
+                                        }
+                }
+            };
+            self.inputs.send_replace(None);
+            self.overview.send_replace(Overview::default());
+            if let Err(Deposed(latest)) = outcome {
+                tracing::warn!(latest, "the API server knows of a later dispatcher");
+                least_epoch = latest.saturating_add(1);
+                tokio::time::sleep(Duration::from_millis(500)).await;
+            }
+        }
+    }
+
+    async fn term(&self, epoch: i64) -> Result<(), Deposed> {
+        let Self { client, settings, stop, overview, inputs } = self;
+        let opening = perform::open_term(client, &settings.scheduler_name, epoch);
+        if stop.run_until_cancelled(opening).await.transpose()?.is_none() {
+            return Ok(());
+        }
+        let channel = executor::channel();
+        let _watches = observe::start(client, Arc::clone(settings), &channel.0);
+        inputs.send_replace(Some(channel.0.clone()));
         let period = Duration::from_secs(settings.scheduler_renew_interval_seconds.into());
         tokio::select! {
-            outcome = link::serve(TcpListener::from_std(listener.try_clone()?)?, &credentials, Arc::clone(&settings), inputs.clone()) => Ok(outcome?),
-            () = executor::run(client.clone(), Arc::clone(&settings), inputs, inbox, overview.clone()) => Ok(()),
+            outcome = executor::run(client.clone(), Arc::clone(settings), epoch, channel, overview, stop) => outcome,
             () = roll::keep(client.clone(), &settings.scheduler_name, overview.subscribe(), period) => Ok(()),
         }
-    };
-    let Some(election) = election else { return term().await };
-    loop {
-        let won = election.win().await;
-        // After a pause, the Lease has to be looked at before anything is written.
-        tokio::select! {
-            biased;
-            () = election.keep(won) => tracing::warn!("the Lease is lost"),
-            outcome = term() => return outcome,
-        }
-        overview.send_replace(Overview::default());
     }
 }

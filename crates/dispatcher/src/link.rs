@@ -1,19 +1,22 @@
 //! The gRPC server that shards join. The gateway's queries share its port.
+//!
+//! It serves while the dispatcher stands by too. A shard then waits in its call, and so joins the moment a term begins.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use muster_pki::Credentials;
+use futures::StreamExt;
+use muster_pki::Live;
+use muster_pki::tls::{self, Clients};
 use muster_proto::query::v1::query_server::QueryServer;
 use muster_proto::shard::dispatcher_server::{self, DispatcherServer};
 use muster_proto::shard::{FromShard, ToShard, from_shard};
 use muster_proto::{MOST_MESSAGE_BYTES, VERSION, Wire};
 use tokio::net::TcpListener;
-use tokio::sync::mpsc;
+use tokio::sync::{mpsc, watch};
 use tokio_stream::wrappers::ReceiverStream;
 use tokio_util::sync::{CancellationToken, DropGuard};
-use tonic::transport::server::TcpIncoming;
-use tonic::transport::{Certificate, Identity, Server, ServerTlsConfig};
+use tonic::transport::Server;
 use tonic::{Request, Response, Status, Streaming};
 
 use crate::executor::{Input, Inputs};
@@ -22,6 +25,9 @@ use crate::state::{Event, ShardEvent, ShardId};
 
 /// Room for the snapshot of a very large cluster.
 const MOST_UNREAD: usize = 1 << 14;
+
+/// The way to the state machine, during a term.
+pub(crate) type Term = watch::Receiver<Option<Inputs>>;
 
 /// The way to one shard. Dropping it ends the stream.
 pub(crate) struct Outbox {
@@ -40,29 +46,21 @@ impl Outbox {
 
 pub(crate) async fn serve(
     listener: TcpListener,
-    credentials: &Credentials,
+    credentials: Live,
     config: Arc<muster_config::Config>,
-    inputs: Inputs,
-) -> Result<(), tonic::transport::Error> {
-    let tls = ServerTlsConfig::new()
-        .identity(Identity::from_pem(&credentials.certificate, &credentials.key))
-        .client_ca_root(Certificate::from_pem(&credentials.authority));
-    let queries = QueryServer::new(query::Service { inputs: inputs.clone(), config });
-    let service = DispatcherServer::new(Service { inputs, joined: AtomicU64::new(0) })
+    term: Term,
+) -> Result<(), crate::Error> {
+    let queries = QueryServer::new(query::Service { term: term.clone(), config });
+    let service = DispatcherServer::new(Service { term, joined: AtomicU64::new(0) })
         .max_decoding_message_size(MOST_MESSAGE_BYTES);
-    let connections = TcpIncoming::from(listener).with_nodelay(Some(true));
+    let connections = tls::accept(listener, credentials, Clients::Certified)?.map(std::io::Result::Ok);
     let keepalive = Some(muster_proto::HEARTBEAT * 10);
-    Server::builder()
-        .tls_config(tls)?
-        .http2_keepalive_interval(keepalive)
-        .add_service(service)
-        .add_service(queries)
-        .serve_with_incoming(connections)
-        .await
+    let server = Server::builder().http2_keepalive_interval(keepalive).add_service(service).add_service(queries);
+    Ok(server.serve_with_incoming(connections).await?)
 }
 
 struct Service {
-    inputs: Inputs,
+    term: Term,
     joined: AtomicU64,
 }
 
@@ -83,7 +81,9 @@ impl dispatcher_server::Dispatcher for Service {
         }
         let shard = ShardId(self.joined.fetch_add(1, Ordering::Relaxed));
         let (messages, outgoing) = mpsc::channel(MOST_UNREAD);
-        let (connection, inputs) = (CancellationToken::new(), self.inputs.clone());
+        let inputs = self.term.clone().wait_for(Option::is_some).await.ok().and_then(|inputs| inputs.clone());
+        let (connection, inputs) =
+            (CancellationToken::new(), inputs.ok_or_else(|| Status::unavailable("it is stopping"))?);
         let outbox = Outbox { messages, connection: connection.clone().drop_guard() };
         tokio::spawn(async move {
             let tell = async |event| inputs.send(Input::Events(vec![Event::Shard(shard, event)])).await;

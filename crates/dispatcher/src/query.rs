@@ -8,12 +8,13 @@ use muster_proto::v1::{Explanation, Overview, Reference, SurveyRequest};
 use tokio::sync::oneshot;
 use tonic::{Request, Response, Status};
 
-use crate::executor::{Input, Inputs};
+use crate::executor::Input;
+use crate::link::Term;
 use crate::observe;
 use crate::state::{Answer, Draft, Query};
 
 pub(crate) struct Service {
-    pub inputs: Inputs,
+    pub term: Term,
     pub config: Arc<Config>,
 }
 
@@ -26,7 +27,8 @@ impl Service {
         let query =
             read(request.into_inner()).ok_or_else(|| Status::invalid_argument("a pod template cannot be read"))?;
         let (reply, answer) = oneshot::channel();
-        let _ = self.inputs.send(Input::Asked(query, reply)).await;
+        let inputs = self.term.borrow().clone().ok_or_else(|| Status::unavailable("the dispatcher stands by"))?;
+        let _ = inputs.send(Input::Asked(query, reply)).await;
         answer.await.map_err(|_| Status::unavailable("the dispatcher no longer leads"))
     }
 

@@ -28,6 +28,21 @@ pub(crate) fn exhausted(subject: &str, limit: &str) -> Status {
     Status::with_error_details(Code::ResourceExhausted, format!("{subject}: {limit}"), details)
 }
 
+pub(crate) fn not_yet(message: &str) -> Status {
+    let details = ErrorDetails::with_retry_info(Some(std::time::Duration::from_secs(1)));
+    Status::with_error_details(Code::Unavailable, message, details)
+}
+
+/// tonic calls a request that is too large to decode OUT_OF_RANGE, which here means an old token.
+pub(crate) fn name_the_size_limit<B: Default>(response: http::Response<B>) -> http::Response<B> {
+    match Status::from_header_map(response.headers()) {
+        Some(status) if status.code() == Code::OutOfRange && status.message().contains("length too large") => {
+            exhausted("the request", "may have 1 MiB").into_http()
+        }
+        _ => response,
+    }
+}
+
 /// A status travels in headers, of which clients take only a few KiB.
 fn brief(message: &str) -> &str {
     &message[..message.floor_char_boundary(1024)]

@@ -8,42 +8,53 @@ use futures::future::select_ok;
 use futures::{FutureExt, StreamExt, TryStreamExt, stream};
 use muster_api::meta::Lenient;
 use muster_client::{Client, Object, Request, segment};
-use muster_pki::Credentials;
+use muster_pki::{Credentials, Live};
 use muster_proto::query::v1::Draft;
 use muster_proto::query::v1::query_client::QueryClient;
 use muster_proto::v1::{Explanation, Holder, Moment, Overview, Reference, SurveyRequest};
 use serde_json::Value;
 use tokio::sync::Mutex;
-use tonic::transport::Channel;
+use tonic::transport::{Channel, Error};
 use tonic::{Code, Response, Status};
 
 use crate::errors::{Result, from_cluster, invalid_field};
 use crate::parts::{Collection, Page};
 
-/// A dispatcher that stands by never answers.
 const PATIENCE: Duration = Duration::from_secs(10);
 /// A survey goes through every pod, so all viewers share one for this long.
 const SURVEY_LASTS: Duration = Duration::from_secs(1);
 const MOST_MOMENTS: usize = 50;
 
 pub(crate) struct Dispatchers {
-    clients: Vec<QueryClient<Channel>>,
+    addresses: Vec<String>,
+    credentials: Live,
+    /// With the credentials that they were made with.
+    clients: Mutex<(Arc<Credentials>, Vec<QueryClient<Channel>>)>,
     last_survey: Mutex<Option<(SurveyRequest, Instant, Arc<Overview>)>>,
 }
 
+fn connect(addresses: &[String], credentials: &Credentials) -> std::result::Result<Vec<QueryClient<Channel>>, Error> {
+    let connect = |address: &String| {
+        let channel = muster_proto::dispatcher_endpoint(address, credentials)?.connect_lazy();
+        Ok(QueryClient::new(channel).max_decoding_message_size(muster_proto::MOST_MESSAGE_BYTES))
+    };
+    addresses.iter().map(connect).collect()
+}
+
 impl Dispatchers {
-    pub(crate) fn new(
-        addresses: &[String],
-        credentials: &Credentials,
-    ) -> std::result::Result<Self, tonic::transport::Error> {
-        let connect = |address: &String| {
-            let channel = muster_proto::dispatcher_endpoint(address, credentials)?.connect_lazy();
-            Ok(QueryClient::new(channel).max_decoding_message_size(muster_proto::MOST_MESSAGE_BYTES))
-        };
-        Ok(Self {
-            clients: addresses.iter().map(connect).collect::<std::result::Result<_, tonic::transport::Error>>()?,
-            last_survey: Mutex::default(),
-        })
+    pub(crate) fn new(addresses: Vec<String>, credentials: Live) -> std::result::Result<Self, Error> {
+        let clients = Mutex::new((credentials.current(), connect(&addresses, &credentials.current())?));
+        Ok(Self { addresses, credentials, clients, last_survey: Mutex::default() })
+    }
+
+    async fn clients(&self) -> Vec<QueryClient<Channel>> {
+        let (mut clients, latest) = (self.clients.lock().await, self.credentials.current());
+        if !Arc::ptr_eq(&clients.0, &latest)
+            && let Ok(renewed) = connect(&self.addresses, &latest)
+        {
+            *clients = (latest, renewed);
+        }
+        clients.1.clone()
     }
 
     /// Asks all, since only the leader answers.
@@ -51,7 +62,7 @@ impl Dispatchers {
     where
         F: Future<Output = Result<Response<T>>> + Send,
     {
-        let calls: Vec<_> = self.clients.iter().map(|client| call(client.clone()).boxed()).collect();
+        let calls: Vec<_> = self.clients().await.into_iter().map(|client| call(client).boxed()).collect();
         match tokio::time::timeout(PATIENCE, select_ok(calls)).await {
             Ok(Ok((answer, _))) => Ok(answer.into_inner()),
             Ok(Err(status)) if matches!(status.code(), Code::ResourceExhausted | Code::InvalidArgument) => Err(status),
@@ -65,7 +76,7 @@ impl Dispatchers {
             let draft = draft.clone();
             async move { client.forecast(draft).await }
         };
-        redact(caller, self.ask(ask).await?).await
+        redact(caller, &draft.namespace, self.ask(ask).await?).await
     }
 
     pub(crate) async fn explain(&self, caller: &Client, subject: Reference) -> Result<Explanation> {
@@ -76,7 +87,8 @@ impl Dispatchers {
         };
         let explanation = self.ask(ask).await?;
         let root = explanation.subject.clone().unwrap_or_default();
-        let (explanation, events) = tokio::try_join!(redact(caller, explanation), events(caller, &root))?;
+        let (explanation, events) =
+            tokio::try_join!(redact(caller, &subject.namespace, explanation), events(caller, &root))?;
         let first = Moment { time: created.parse().ok(), reason: "Created".into(), message: String::new() };
         Ok(Explanation { timeline: [first].into_iter().chain(events).collect(), ..explanation })
     }
@@ -100,7 +112,9 @@ impl Dispatchers {
             }
         };
         drop(last);
-        let readable = readable(caller, all.units.iter().filter_map(|unit| unit.subject.as_ref()).collect()).await?;
+        let readable =
+            readable(caller, all.units.iter().filter_map(|unit| Some(&*unit.subject.as_ref()?.namespace)).collect())
+                .await?;
         let units: Vec<_> = all
             .units
             .iter()
@@ -164,11 +178,16 @@ async fn pod_of(caller: &Client, job: &Reference) -> Result<String> {
 async fn events(caller: &Client, Reference { kind, namespace, name }: &Reference) -> Result<Vec<Moment>> {
     let selector = format!("involvedObject.kind={kind},involvedObject.name={name}");
     let path = format!("/api/v1/namespaces/{}/events?fieldSelector={}", segment(namespace), segment(&selector));
-    let list = match caller.call::<Value>(Request::get(path)).await {
-        Err(error) if error.code() == Some(403) => Value::Null,
-        outcome => outcome.map_err(from_cluster)?,
-    };
-    let mut events = Vec::from_iter(list["items"].items());
+    let Some(collection) = Collection::ALL.into_iter().find(|it| it.kind() == kind) else { return Ok(Vec::new()) };
+    let subject = Request::get(collection.item(namespace, name)).metadata_only();
+    let (list, subject) =
+        match tokio::try_join!(caller.call::<Value>(Request::get(path)), caller.call::<Object>(subject)) {
+            Err(error) if matches!(error.code(), Some(403 | 404)) => return Ok(Vec::new()),
+            outcome => outcome.map_err(from_cluster)?,
+        };
+    // Another may have had its name before.
+    let is_its = |event: &&Value| event["involvedObject"]["uid"] == *subject.metadata.uid;
+    let mut events = Vec::from_iter(list["items"].items().iter().filter(is_its));
     // Times are only to the second.
     events.sort_by_key(|event| event["metadata"]["resourceVersion"].text().parse::<u64>().ok());
     let moment = |event: &&Value| Moment {
@@ -187,9 +206,9 @@ async fn may_list(caller: &Client, path: String) -> Result<bool> {
     }
 }
 
-/// Of these objects' namespaces, those whose pods the caller may list.
-async fn readable(caller: &Client, subjects: Vec<&Reference>) -> Result<BTreeSet<String>> {
-    let namespaces: BTreeSet<_> = subjects.into_iter().map(|subject| subject.namespace.clone()).collect();
+/// Of these namespaces, those whose pods the caller may list.
+async fn readable(caller: &Client, namespaces: BTreeSet<&str>) -> Result<BTreeSet<String>> {
+    let namespaces: BTreeSet<_> = namespaces.into_iter().map(String::from).collect();
     if namespaces.is_empty() || may_list(caller, Collection::Pods.path("")).await? {
         return Ok(namespaces);
     }
@@ -200,8 +219,10 @@ async fn readable(caller: &Client, subjects: Vec<&Reference>) -> Result<BTreeSet
     Ok(allowed.into_iter().flatten().collect())
 }
 
-async fn redact(caller: &Client, explanation: Explanation) -> Result<Explanation> {
-    let readable = readable(caller, explanation.holders.iter().filter_map(|it| it.subject.as_ref()).collect()).await?;
+async fn redact(caller: &Client, namespace: &str, mut explanation: Explanation) -> Result<Explanation> {
+    let others = explanation.holders.iter().filter_map(|it| Some(&*it.subject.as_ref()?.namespace));
+    let readable = readable(caller, others.chain([namespace]).collect()).await?;
+    explanation.placements.retain(|_| readable.contains(namespace));
     let is_shown = |holder: &Holder| holder.subject.as_ref().is_some_and(|it| readable.contains(&it.namespace));
     let (mut holders, hidden): (Vec<_>, Vec<_>) = explanation.holders.into_iter().partition(is_shown);
     holders.extend(

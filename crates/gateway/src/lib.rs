@@ -15,19 +15,23 @@ mod watch;
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures::{FutureExt, StreamExt};
 use muster_client::Proxy;
-use muster_pki::Credentials;
+use muster_pki::Live;
+use muster_pki::tls::{self, Clients};
 use muster_proto::v1::workloads_server::WorkloadsServer;
 use tokio::net::TcpListener;
+use tokio_util::sync::CancellationToken;
 use tonic::service::Routes;
-use tonic::transport::server::TcpIncoming;
-use tonic::transport::{Identity, Server, ServerTlsConfig};
+use tonic::transport::Server;
+use tower::util::MapResponseLayer;
 
 use crate::insight::Dispatchers;
 use crate::service::Gateway;
 
 /// For a call that brings no sooner deadline of its own.
 const DEADLINE: Duration = Duration::from_secs(60);
+const DRAIN_TIMEOUT: Duration = Duration::from_secs(20);
 
 /// What a gateway works with.
 pub struct Config {
@@ -37,14 +41,14 @@ pub struct Config {
     pub scheduler_name: String,
     /// Where to serve gRPC and the dashboard, over TLS.
     pub listener: TcpListener,
-    /// Its certificate and key there, in PEM.
-    pub identity: [String; 2],
+    /// Its certificate there.
+    pub identity: Live,
     /// Where to serve the dashboard in plain HTTP as well.
     pub dashboard: Option<TcpListener>,
     /// The `host:port` of each dispatcher.
     pub dispatchers: Vec<String>,
     /// Issued to the gateway by their authority.
-    pub credentials: Credentials,
+    pub credentials: Live,
 }
 
 /// Why a gateway does not serve.
@@ -53,15 +57,18 @@ pub struct Config {
 pub enum Error {
     #[error("cannot set up TLS or gRPC")]
     Transport(#[from] tonic::transport::Error),
+    #[error(transparent)]
+    Certificate(#[from] muster_pki::Error),
     #[error("cannot describe the API")]
     Reflection(#[from] tonic_reflection::server::Error),
 }
 
-/// Serves until the future is dropped.
-pub async fn run(config: Config) -> Result<(), Error> {
-    let Config { cluster, scheduler_name, listener, identity: [certificate, key], dashboard, dispatchers, credentials } =
-        config;
-    let gateway = Arc::new(Gateway::new(cluster, scheduler_name, Dispatchers::new(&dispatchers, &credentials)?));
+/// Serves until `stop`, and then finishes the calls that are under way.
+pub async fn run(config: Config, stop: CancellationToken) -> Result<(), Error> {
+    let Config { cluster, scheduler_name, listener, identity, dashboard, dispatchers, credentials } = config;
+    let dispatchers = Dispatchers::new(dispatchers, credentials)?;
+    let gateway = Arc::new(Gateway::new(cluster, scheduler_name, dispatchers, stop.clone()));
+    let connections = tls::accept(listener, identity, Clients::Anonymous)?.map(std::io::Result::Ok);
     let (reporter, health) = tonic_health::server::health_reporter();
     reporter.set_serving::<WorkloadsServer<Gateway>>().await;
     let reflection = || {
@@ -70,16 +77,14 @@ pub async fn run(config: Config) -> Result<(), Error> {
             .register_encoded_file_descriptor_set(tonic_health::pb::FILE_DESCRIPTOR_SET)
     };
     let pages = dashboard::pages(Arc::clone(&gateway));
-    let services = Routes::new(WorkloadsServer::from_arc(gateway)).add_service(health);
+    let services = Routes::new(WorkloadsServer::from_arc(Arc::clone(&gateway))).add_service(health);
     let services = services.add_service(reflection().build_v1()?).add_service(reflection().build_v1alpha()?);
     let secure = Server::builder()
-        .tls_config(
-            ServerTlsConfig::new().identity(Identity::from_pem(certificate, key)).timeout(Duration::from_secs(10)),
-        )?
+        .layer(MapResponseLayer::new(errors::name_the_size_limit))
         .timeout(DEADLINE)
         .http2_keepalive_interval(Some(Duration::from_secs(30)))
         .add_routes(services.into_axum_router().merge(pages.clone()).into())
-        .serve_with_incoming(TcpIncoming::from(listener).with_nodelay(Some(true)));
+        .serve_with_incoming_shutdown(connections, stop.cancelled());
     let plain = async {
         match dashboard {
             Some(listener) => muster_telemetry::probes::serve(listener, pages).await,
@@ -87,7 +92,8 @@ pub async fn run(config: Config) -> Result<(), Error> {
         }
     };
     tokio::select! {
-        outcome = secure => Ok(outcome?),
+        outcome = secure.then(async |outcome| (gateway.drain().await, outcome).1) => Ok(outcome?),
         () = plain => Ok(()),
+        () = stop.cancelled().then(|()| tokio::time::sleep(DRAIN_TIMEOUT)) => Ok(()),
     }
 }

@@ -189,23 +189,51 @@ impl Parts {
         })
     }
 
+    /// The group that is created last.
+    pub(crate) fn root(&self) -> Option<&Part> {
+        let mut groups = self.of(Collection::Composites).chain(self.of(Collection::Groups));
+        groups.find(|group| group.spec.parent_composite_pod_group_name.is_none())
+    }
+
     fn phase(&self) -> (Phase, String) {
-        let (jobs, mut groups) =
-            (self.of(Collection::Jobs), self.of(Collection::Composites).chain(self.of(Collection::Groups)));
+        let jobs = self.of(Collection::Jobs);
+        let all_complete = jobs.clone().all(|job| holds(job, &["Complete"]).is_some());
+        let lacks_jobs = jobs.clone().count() < self.of(Collection::Groups).count().max(1);
         let failure =
             jobs.clone().find_map(|job| Some(format!("{}: {}", job.metadata.name, holds(job, &["Failed"])?.message)));
-        let Some(root) = groups.find(|group| group.spec.parent_composite_pod_group_name.is_none()) else {
+        let Some(root) = self.root() else {
             return (Phase::Pending, "it is not yet submitted in full".into());
         };
         match (failure, condition(root, &[GROUP_SCHEDULED, COMPOSITE_SCHEDULED])) {
             (Some(message), _) => (Phase::Failed, message),
-            (_, Some(_)) if jobs.clone().next().is_none() => (Phase::Unspecified, "its Jobs have been deleted".into()),
-            _ if jobs.clone().next().is_some() && jobs.clone().all(|job| holds(job, &["Complete"]).is_some()) => {
-                (Phase::Succeeded, String::new())
-            }
+            (_, Some(_)) if all_complete && lacks_jobs => (Phase::Unspecified, "Jobs of it have been deleted".into()),
+            _ if all_complete && !lacks_jobs => (Phase::Succeeded, String::new()),
             _ if holds(root, &[DISRUPTION_TARGET]).is_some() => (Phase::Pending, "it was preempted".into()),
             (_, Some(scheduled)) if scheduled.status == "True" => (Phase::Running, String::new()),
             (_, waiting) => (Phase::Pending, waiting.map(|it| it.message.clone()).unwrap_or_default()),
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn a_workload_has_succeeded_only_if_the_job_of_every_role_has() {
+        let mut inventory = Inventory::default();
+        let mut put = |collection, name: &str, condition: &str| {
+            let status = json!({ "conditions": [{ "type": condition, "status": "True" }] });
+            inventory
+                .put(collection, Part::deserialize(json!({ "metadata": { "name": name }, "status": status })).unwrap());
+            inventory.0.values().next().unwrap().phase().0
+        };
+        put(Collection::Groups, "prepare", GROUP_SCHEDULED);
+        put(Collection::Groups, "train", GROUP_SCHEDULED);
+        assert_eq!(put(Collection::Jobs, "prepare", "Complete"), Phase::Unspecified);
+        assert_eq!(put(Collection::Jobs, "train", ""), Phase::Running);
+        assert_eq!(put(Collection::Jobs, "train", "Complete"), Phase::Succeeded);
     }
 }

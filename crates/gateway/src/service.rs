@@ -3,24 +3,26 @@
 use std::sync::Arc;
 use std::time::Instant;
 
+use futures::StreamExt;
+use futures::stream::{self, BoxStream};
 use muster_api::validation::Format;
 use muster_client::{Client, Proxy, segment};
 use muster_proto::v1::workloads_server::Workloads;
 use muster_proto::v1::*;
 use muster_telemetry::metrics::Timer;
 use tokio::sync::Semaphore;
-use tokio_stream::wrappers::ReceiverStream;
+use tokio_util::sync::CancellationToken;
 use tonic::{Code, Request, Response, Status};
 use tracing::{Instrument, Span};
 
-use crate::errors::{Result, exhausted, from_cluster, invalid_field, validate};
+use crate::errors::{Result, exhausted, from_cluster, invalid_field, not_yet, validate};
 use crate::insight::Dispatchers;
 use crate::manifests::Submission;
 use crate::parts::{Collection, Inventory, Page, Parts};
 use crate::{submit, watch};
 
 static CALLS: Timer = Timer::new("muster.gateway.call", "The time to the start of a reply");
-const MOST_CALLS: usize = 256;
+const MOST_CALLS: u32 = 256;
 /// Each takes five connections to the cluster.
 const MOST_WATCHES: usize = 512;
 
@@ -29,7 +31,10 @@ pub(crate) struct Gateway {
     scheduler_name: String,
     dispatchers: Dispatchers,
     calls: Semaphore,
+    /// These outlive their calls.
+    submissions: Arc<Semaphore>,
     watches: Arc<Semaphore>,
+    stop: CancellationToken,
 }
 
 pub(crate) fn or_default(namespace: &str) -> &str {
@@ -56,9 +61,28 @@ fn workload_of(parts: &Parts, namespace: &str, name: &str) -> Result<Workload> {
 }
 
 impl Gateway {
-    pub(crate) fn new(cluster: Proxy, scheduler_name: String, dispatchers: Dispatchers) -> Self {
-        let (calls, watches) = (Semaphore::new(MOST_CALLS), Arc::new(Semaphore::new(MOST_WATCHES)));
-        Self { cluster, scheduler_name, dispatchers, calls, watches }
+    pub(crate) fn new(
+        cluster: Proxy,
+        scheduler_name: String,
+        dispatchers: Dispatchers,
+        stop: CancellationToken,
+    ) -> Self {
+        let [calls, submissions, watches] =
+            [MOST_CALLS as usize, MOST_CALLS as usize, MOST_WATCHES].map(Semaphore::new);
+        Self {
+            cluster,
+            scheduler_name,
+            dispatchers,
+            calls,
+            submissions: submissions.into(),
+            watches: watches.into(),
+            stop,
+        }
+    }
+
+    /// Waits until no submission is half made.
+    pub(crate) async fn drain(&self) {
+        let _ = self.submissions.acquire_many(MOST_CALLS).await;
     }
 
     /// Does the work of a call, as its caller.
@@ -107,14 +131,17 @@ fn code_name(code: Code) -> &'static str {
 
 #[tonic::async_trait]
 impl Workloads for Gateway {
-    type WatchStream = ReceiverStream<Result<WatchEvent>>;
+    type WatchStream = BoxStream<'static, Result<WatchEvent>>;
 
     async fn submit(&self, request: Request<SubmitRequest>) -> Result<Response<SubmitResponse>> {
         let work = |caller: Client, request: SubmitRequest| async move {
             let submission = Submission::new(&request, &self.scheduler_name)?;
             let draft = request.dry_run.then(|| submission.draft.clone());
             // A caller that hangs up, or whose deadline passes, must not leave it half made.
-            let task = tokio::spawn(submit::submit(caller.clone(), submission, request.dry_run).in_current_span());
+            let permit = Arc::clone(&self.submissions).try_acquire_owned();
+            let permit = permit.map_err(|_| exhausted("the gateway", "takes 256 submissions at a time"))?;
+            let work = submit::submit(caller.clone(), submission, request.dry_run);
+            let task = tokio::spawn(async move { (work.await, permit).0 }.in_current_span());
             let (parts, existed) = task.await.map_err(|error| Status::internal(error.to_string()))??;
             let mut response = SubmitResponse { workload: parts.workload(), existed, forecast: None };
             match (draft, &response.workload) {
@@ -166,8 +193,10 @@ impl Workloads for Gateway {
         let work = |caller, request: WatchRequest| async move {
             check_names([("namespace", &request.namespace, true), ("name", &request.name, true)])?;
             let permit = Arc::clone(&self.watches).try_acquire_owned();
-            watch::watch(caller, request, permit.map_err(|_| exhausted("the gateway", "takes 512 watches at a time"))?)
-                .await
+            let permit = permit.map_err(|_| exhausted("the gateway", "takes 512 watches at a time"))?;
+            let (events, stop) = (watch::watch(caller, request, permit).await?, self.stop.clone());
+            let farewell = stream::iter([Err(not_yet("the gateway is stopping; resume the watch"))]);
+            Ok(events.take_until(stop.cancelled_owned()).chain(farewell).boxed())
         };
         self.serve("Watch", request, work).await
     }

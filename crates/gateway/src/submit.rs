@@ -10,12 +10,18 @@ use muster_client::{Client, Error, Object, Request};
 use serde_json::json;
 use tonic::Status;
 
-use crate::errors::{Result, from_cluster, invalid_field};
+use crate::errors::{Result, from_cluster, invalid_field, not_yet};
 use crate::manifests::{Manifest, SUBMISSION, Submission};
 use crate::parts::{Collection, Inventory, Part, Parts};
 
 /// An object, and whether an earlier try had made it.
 type Made = (Part, bool);
+
+impl Submission {
+    fn owns(&self, part: &Part) -> bool {
+        part.metadata.annotations.get(SUBMISSION).is_some_and(|id| **id == self.id)
+    }
+}
 
 async fn create(client: &Client, submission: &Submission, manifest: &Manifest, query: &str) -> Result<Made> {
     let (Manifest { collection, object, source }, namespace) = (manifest, &submission.namespace);
@@ -25,11 +31,11 @@ async fn create(client: &Client, submission: &Submission, manifest: &Manifest, q
         Err(error) if error.code() == Some(409) => {
             let name = object["metadata"]["name"].as_str().unwrap_or_default();
             let found = client.find::<Part>(&collection.item(namespace, name)).await.map_err(from_cluster)?;
-            let is_ours = |Object { metadata, .. }: &Part| {
-                metadata.annotations.get(SUBMISSION).is_some_and(|id| **id == submission.id)
-                    && metadata.deletion_timestamp.is_none()
-            };
-            found.filter(is_ours).map(|part| (part, true)).ok_or_else(|| from_cluster(error))
+            match found.filter(|part| part.metadata.deletion_timestamp.is_none()) {
+                Some(part) if submission.owns(&part) => Ok((part, true)),
+                Some(_) => Err(from_cluster(error)),
+                None => Err(not_yet(&format!("an earlier {} {name:?} is still being deleted", collection.kind()))),
+            }
         }
         Err(Error::Refused { code: 400 | 422, message, .. }) => Err(invalid_field(source, &message)),
         Err(Error::Refused { code: 403, message, .. }) if message.contains("no PriorityClass") => {
@@ -56,15 +62,21 @@ async fn create_all(
 /// Returns the objects, and whether the submission had been carried out before.
 pub(crate) async fn submit(client: Client, mut submission: Submission, dry_run: bool) -> Result<(Parts, bool)> {
     let all: Vec<_> = [&submission.workload].into_iter().chain(&submission.parts).collect();
-    let rehearsed: Vec<Made> =
-        create_all(&client, &submission, &all, "&dryRun=All").await.into_iter().collect::<Result<_>>()?;
+    let rehearsed = create_all(&client, &submission, &all, "&dryRun=All").await;
+    // Then it does not matter if a quota has no room for a second. A Job that has been cleaned away must not run again.
+    if matches!(rehearsed.last(), Some(Ok((_, true)))) {
+        return Ok((read(&client, &submission).await.map_err(from_cluster)?, true));
+    }
+    let rehearsed: Vec<Made> = rehearsed.into_iter().collect::<Result<_>>()?;
     let collections: Vec<_> = all.iter().map(|manifest| manifest.collection).collect();
-    let existed = rehearsed.last().is_some_and(|(_, existed)| *existed);
-    // A Job that has been cleaned away since must not run again.
-    let made = if dry_run || existed { rehearsed } else { carry_out(&client, &mut submission).await? };
+    let made = match if dry_run { None } else { Some(carry_out(&client, &mut submission).await) } {
+        None => rehearsed,
+        Some(Ok(made)) => made,
+        Some(Err(failure)) => return Ok((undo(&client, &submission, &rehearsed, failure).await?, false)),
+    };
     let mut inventory = Inventory::default();
     collections.into_iter().zip(made).for_each(|(collection, (part, _))| inventory.put(collection, part));
-    Ok((inventory.0.into_values().next().unwrap_or_default(), existed))
+    Ok((inventory.0.into_values().next().unwrap_or_default(), false))
 }
 
 async fn carry_out(client: &Client, submission: &mut Submission) -> Result<Vec<Made>> {
@@ -83,25 +95,34 @@ async fn carry_out(client: &Client, submission: &mut Submission) -> Result<Vec<M
             outcomes.extend(create_all(client, submission, step, "").await);
         }
     }
-    let made = outcomes.into_iter().collect::<Result<Vec<_>>>();
-    if let Err(status) = &made
-        && let Err(error) = undo(client, submission).await
-    {
-        let (message, name) = (status.message(), &submission.name);
-        return Err(Status::new(
-            status.code(),
-            format!("{message}; parts of {name} may be left, so cancel it or submit it again: {error}"),
-        ));
-    }
-    made
+    outcomes.into_iter().collect()
 }
 
-/// What exists is looked up, since a create that timed out may have happened.
-async fn undo(client: &Client, submission: &Submission) -> std::result::Result<(), Error> {
+async fn read(client: &Client, submission: &Submission) -> std::result::Result<Parts, Error> {
     let mut inventory = Inventory::default();
     inventory.read(client, &Collection::ALL[..4], &submission.namespace, &[&submission.name]).await?;
-    let is_ours = |part: &Part| part.metadata.annotations.get(SUBMISSION).is_some_and(|id| **id == submission.id);
-    delete(client, &inventory.0.into_values().next().unwrap_or_default(), is_ours).await
+    Ok(inventory.0.into_values().next().unwrap_or_default())
+}
+
+/// Deletes what this call made, and fails. But if the workload is whole after all, because a create that timed out
+/// did happen or a repeat of the call got through, it returns that.
+async fn undo(client: &Client, submission: &Submission, rehearsed: &[Made], failure: Status) -> Result<Parts> {
+    let was_there =
+        |part: &Part| rehearsed.iter().any(|(found, existed)| *existed && found.metadata.uid == part.metadata.uid);
+    let undo = async {
+        let parts = read(client, submission).await?;
+        if parts.root().is_some_and(|root| submission.owns(root)) {
+            return Ok(Some(parts));
+        }
+        delete(client, &parts, |part| submission.owns(part) && !was_there(part)).await.map(|()| None)
+    };
+    match undo.await {
+        Ok(whole) => whole.ok_or(failure),
+        Err(error) => {
+            let advice = format!("parts of {} may be left, so cancel it or submit it again", submission.name);
+            Err(Status::new(failure.code(), format!("{}; {advice}: {error}", failure.message())))
+        }
+    }
 }
 
 /// The Jobs go first, so that no pod is left without its group, and the Workload last, so that it can be tried again.

@@ -4,8 +4,12 @@ use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use clap::{Args, Parser, Subcommand, value_parser};
+use clap::{ArgGroup, Args, Parser, Subcommand, value_parser};
 use muster_config::Config;
+use muster_pki::Live;
+use muster_store::{Etcd, Location};
+
+use crate::data::DataDir;
 
 pub(crate) const API_ADDRESS: &str = "127.0.0.1:7443";
 pub(crate) const DISPATCHER_ADDRESS: &str = "127.0.0.1:7444";
@@ -42,6 +46,14 @@ pub(crate) enum Command {
     Shard(Shard),
     /// Serve the public gRPC API and the dashboard
     Gateway(Gateway),
+    /// Copy all that Muster stores to a file, while it runs
+    Backup(Backup),
+    /// Make a store from a backup, on sled or etcd
+    Restore(Restore),
+    /// Issue the Helm chart's certificates anew, as Secrets in muster-system
+    Certificates(Certificates),
+    /// Remove Muster's webhook and APIServices from a cluster. The store stays as it is
+    Unregister(Cluster),
     /// Check a configuration, and print it with its defaults filled in
     Config(Settings),
     /// Print a script that makes a shell complete these commands
@@ -53,6 +65,79 @@ pub(crate) struct Probes {
     /// Where to serve /livez, /readyz and /metrics [default: 127.0.0.1:10251, or a free port]
     #[arg(long, value_name = "IP:PORT")]
     pub probes: Option<SocketAddr>,
+}
+
+#[derive(Args)]
+pub(crate) struct Cluster {
+    /// The cluster
+    #[arg(long, value_name = "FILE")]
+    pub kubeconfig: PathBuf,
+}
+
+#[derive(Args)]
+pub(crate) struct Storage {
+    /// The data folder, which has the store on sled
+    #[arg(long, value_name = "DIR", group = "source")]
+    pub data_dir: Option<PathBuf>,
+    /// The members of an etcd that has the store instead
+    #[arg(long, value_name = "URL", value_delimiter = ',', group = "source")]
+    etcd: Vec<String>,
+    /// What the store's keys start with there
+    #[arg(long, value_name = "PREFIX", default_value = "/muster", requires = "etcd")]
+    etcd_prefix: String,
+    /// A folder with etcd's ca.crt and, if it wants them, a client's tls.crt and tls.key
+    #[arg(long, value_name = "DIR", requires = "etcd")]
+    etcd_tls: Option<PathBuf>,
+    /// Leave it to others to compact etcd's history
+    #[arg(long, requires = "etcd")]
+    no_etcd_compaction: bool,
+}
+
+impl Storage {
+    pub(crate) fn location(&self) -> anyhow::Result<Location> {
+        Ok(match &self.data_dir {
+            Some(folder) => DataDir::store_in(folder),
+            None => Location::Etcd(Etcd {
+                endpoints: self.etcd.clone(),
+                prefix: self.etcd_prefix.clone(),
+                tls: self.etcd_tls.as_deref().map(Live::load).transpose()?,
+                compacts: !self.no_etcd_compaction,
+            }),
+        })
+    }
+}
+
+#[derive(Args)]
+#[command(group = ArgGroup::new("source").required(true))]
+pub(crate) struct Backup {
+    /// The file to write, or - for standard output
+    pub file: PathBuf,
+    /// Ask the Muster that serves this cluster, instead of opening the store
+    #[arg(long, value_name = "FILE", group = "source")]
+    pub kubeconfig: Option<PathBuf>,
+    #[command(flatten)]
+    pub storage: Storage,
+}
+
+#[derive(Args)]
+#[command(group = ArgGroup::new("source").required(true))]
+pub(crate) struct Restore {
+    /// The backup, or - for standard input
+    pub file: PathBuf,
+    #[command(flatten)]
+    pub storage: Storage,
+    /// Delete the store that is there
+    #[arg(long)]
+    pub replace: bool,
+}
+
+#[derive(Args)]
+pub(crate) struct Certificates {
+    #[command(flatten)]
+    pub cluster: Cluster,
+    /// More names or addresses for the gateway's certificate
+    #[arg(long, value_name = "NAME", value_delimiter = ',')]
+    pub advertise: Vec<String>,
 }
 
 #[derive(Args)]
@@ -97,15 +182,18 @@ pub(crate) struct Up {
 }
 
 #[derive(Args)]
+#[command(group = ArgGroup::new("source").required(true))]
 pub(crate) struct Apiserver {
     /// The cluster to extend
     #[arg(long, value_name = "FILE")]
     pub kubeconfig: PathBuf,
     #[command(flatten)]
     pub settings: Settings,
-    /// Where to keep the store and the keys
-    #[arg(long, value_name = "DIR")]
-    pub data_dir: PathBuf,
+    #[command(flatten)]
+    pub storage: Storage,
+    /// A folder with its tls.crt, tls.key and ca.crt [default: made in the data folder]
+    #[arg(long, value_name = "DIR", required_unless_present = "data_dir")]
+    pub tls: Option<PathBuf>,
     /// Where to listen
     #[arg(long, value_name = "IP:PORT", default_value = API_ADDRESS)]
     pub listen: SocketAddr,
@@ -115,6 +203,9 @@ pub(crate) struct Apiserver {
     /// The Service to create in muster-system for that name
     #[arg(long, value_name = "NAME", default_value = SERVICE)]
     pub service: String,
+    /// That Service exists already, and leads here from this port
+    #[arg(long, value_name = "PORT", conflicts_with = "advertise")]
+    pub service_port: Option<u16>,
     /// Serve only these API versions, such as scheduling.k8s.io/v1beta1 [default: all that the cluster lacks]
     #[arg(long, value_name = "GROUP/VERSION", value_delimiter = ',')]
     pub serve: Vec<String>,
@@ -130,20 +221,25 @@ pub(crate) struct Dispatcher {
     #[command(flatten)]
     pub settings: Settings,
     /// Where to keep the keys, and to write shard.pem and gateway.pem
+    #[arg(long, value_name = "DIR", required_unless_present = "tls", conflicts_with = "tls")]
+    pub data_dir: Option<PathBuf>,
+    /// A folder with its tls.crt, tls.key and ca.crt instead
     #[arg(long, value_name = "DIR")]
-    pub data_dir: PathBuf,
+    pub tls: Option<PathBuf>,
     /// Where to listen for shards
     #[arg(long, value_name = "IP:PORT", default_value = DISPATCHER_ADDRESS)]
     pub listen: SocketAddr,
+    #[command(flatten)]
+    pub probes: Probes,
 }
 
 #[derive(Args)]
 pub(crate) struct Shard {
-    /// The dispatcher to serve
-    #[arg(long, value_name = "HOST:PORT", default_value = DISPATCHER_ADDRESS)]
-    pub dispatcher: String,
-    /// The shard.pem that the dispatcher wrote
-    #[arg(long, value_name = "FILE")]
+    /// A dispatcher to serve. It can be repeated
+    #[arg(long = "dispatcher", value_name = "HOST:PORT", default_value = DISPATCHER_ADDRESS)]
+    pub dispatchers: Vec<String>,
+    /// The shard.pem that the dispatcher wrote, or a folder with tls.crt, tls.key and ca.crt
+    #[arg(long, value_name = "PATH")]
     pub credentials: PathBuf,
     /// What the dispatcher calls this shard
     #[arg(long, env = "HOSTNAME", default_value = "shard")]
@@ -165,8 +261,8 @@ pub(crate) struct Gateway {
     /// The dispatcher to ask. It can be repeated
     #[arg(long = "dispatcher", value_name = "HOST:PORT", default_value = DISPATCHER_ADDRESS)]
     pub dispatchers: Vec<String>,
-    /// The gateway.pem that the dispatcher wrote
-    #[arg(long, value_name = "FILE")]
+    /// The gateway.pem that the dispatcher wrote, or a folder with tls.crt, tls.key and ca.crt
+    #[arg(long, value_name = "PATH")]
     pub credentials: PathBuf,
     /// Where to serve gRPC and the dashboard, over TLS
     #[arg(long, value_name = "IP:PORT", default_value = GATEWAY_ADDRESS)]
@@ -175,17 +271,14 @@ pub(crate) struct Gateway {
     #[arg(long, value_name = "IP:PORT")]
     pub dashboard: Option<SocketAddr>,
     /// Make a certificate, keep its authority here, and write gateway-ca.crt for clients
-    #[arg(long, value_name = "DIR", required_unless_present = "tls_cert", conflicts_with = "tls_cert")]
+    #[arg(long, value_name = "DIR", required_unless_present = "tls", conflicts_with = "tls")]
     pub data_dir: Option<PathBuf>,
     /// The names or addresses to put in that certificate
     #[arg(long, value_name = "NAME", value_delimiter = ',', default_value = "localhost,127.0.0.1")]
     pub advertise: Vec<String>,
-    /// Serve with this certificate instead
-    #[arg(long, value_name = "FILE", requires = "tls_key")]
-    pub tls_cert: Option<PathBuf>,
-    /// Its key
-    #[arg(long, value_name = "FILE", requires = "tls_cert")]
-    pub tls_key: Option<PathBuf>,
+    /// Serve with the tls.crt and tls.key in this folder instead
+    #[arg(long, value_name = "DIR")]
+    pub tls: Option<PathBuf>,
     #[command(flatten)]
     pub probes: Probes,
 }

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 use muster_pki::{Authority, Credentials, DISPATCHER_NAME, GATEWAY_NAME};
-use muster_store::{Limits, Store};
+use muster_store::{Limits, Location, Store};
 
 pub(crate) struct DataDir(PathBuf);
 
@@ -17,13 +17,17 @@ impl DataDir {
         create().map(Self).with_context(|| format!("cannot use the data folder {}", path.display()))
     }
 
-    /// Open this first: its lock keeps a second process from touching anything else here.
-    pub(crate) fn store(&self) -> Result<Store> {
-        Ok(Store::open(&self.0.join("store"), Limits::default())?)
+    pub(crate) fn store_in(folder: &Path) -> Location {
+        Location::Folder(folder.join("store"))
     }
 
-    pub(crate) fn api_authority(&self) -> Result<Authority> {
-        Ok(Authority::ensure(&self.0.join("apiserver-ca.pem"))?)
+    /// Open this first: its lock keeps a second process from touching anything else here.
+    pub(crate) async fn store(&self) -> Result<Store> {
+        Ok(Self::store_in(&self.0).open(Limits::default()).await?)
+    }
+
+    pub(crate) fn api_credentials(&self, names: &[&str]) -> Result<Credentials> {
+        Ok(Authority::ensure(&self.0.join("apiserver-ca.pem"))?.server(names)?)
     }
 
     /// The credentials of the dispatcher, a shard and the gateway. The last two are written out for other processes.
@@ -50,18 +54,9 @@ impl DataDir {
     /// Names this installation in elections, so that a restart need not wait for its own Lease to run out. Only the
     /// holder of the store's lock may use it.
     pub(crate) fn identity(&self) -> Result<String> {
-        self.random("identity")
-    }
-
-    pub(crate) fn webhook_token(&self) -> Result<String> {
-        self.random("webhook-token")
-    }
-
-    /// Text that is chosen at random once, and kept in a file of this name.
-    fn random(&self, name: &str) -> Result<String> {
-        let path = self.0.join(name);
+        let path = self.0.join("identity");
         if !path.exists() {
-            muster_pki::write_private(&path, &uuid::Uuid::new_v4().to_string())?;
+            muster_pki::write_private(&path, uuid::Uuid::new_v4().to_string())?;
         }
         std::fs::read_to_string(&path).with_context(|| format!("cannot read {}", path.display()))
     }

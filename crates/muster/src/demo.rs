@@ -35,7 +35,8 @@ pub(crate) async fn run(stop: CancellationToken) -> Result<()> {
     let folder = tempfile::tempdir().context("cannot make a temporary folder")?;
     let tour = async |client: &Client, _: &str| stop.run_until_cancelled(tour(client)).await.unwrap_or(Ok(()));
     let data = DataDir::ensure(folder.path())?;
-    on_sandbox(&data, data.store()?, FLEET, Scheduler::new(&data, Default::default(), 2, Vec::new()).await?, tour).await
+    on_sandbox(&data, data.store().await?, FLEET, Scheduler::new(&data, Default::default(), 2, Vec::new()).await?, tour)
+        .await
 }
 
 async fn tour(client: &Client) -> Result<()> {

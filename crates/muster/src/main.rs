@@ -1,10 +1,12 @@
 //! The one binary: a subcommand for each role, two that run them all, and the user's commands.
 
+mod backup;
 mod cli;
 mod commands;
 mod data;
 mod demo;
 mod extension;
+mod install;
 mod roles;
 mod up;
 
@@ -37,32 +39,44 @@ async fn main() -> ExitCode {
 }
 
 async fn run(Cli { command, json_logs }: Cli) -> anyhow::Result<()> {
-    let (service, level) = match command {
-        Command::User(command) => return commands::run(command).await,
+    match command {
+        Command::User(command) => commands::run(command).await,
+        Command::Backup(args) => backup::backup(args).await,
+        Command::Restore(args) => backup::restore(args).await,
+        Command::Certificates(args) => install::certificates(args).await,
+        Command::Unregister(args) => install::unregister(args).await,
         Command::Completions { shell } => {
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut Cli::command(), "muster", &mut script);
-            return Ok(io::stdout().write_all(&script)?);
+            Ok(io::stdout().write_all(&script)?)
         }
-        Command::Gateway(_) => ("muster-gateway", Level::INFO),
-        Command::Demo => ("muster", Level::ERROR),
-        Command::Up(_) | Command::Config(_) => ("muster", Level::INFO),
-        Command::Apiserver(_) => ("muster-apiserver", Level::INFO),
-        Command::Dispatcher(_) => ("muster-dispatcher", Level::INFO),
-        Command::Shard(_) => ("muster-shard", Level::INFO),
-    };
-    let _telemetry = muster_telemetry::init(service, level, json_logs)?;
-    let stop = stop_on_signal()?;
-    match command {
-        Command::User(_) | Command::Completions { .. } => Ok(()),
-        Command::Config(settings) => Ok(io::stdout().write_all(settings.load()?.to_yaml().as_bytes())?),
-        Command::Gateway(args) => roles::gateway(args, stop).await,
-        Command::Demo => demo::run(stop).await,
-        Command::Up(args) => up::run(args, stop).await,
-        Command::Apiserver(args) => roles::apiserver(args, stop).await,
-        Command::Dispatcher(args) => roles::dispatcher(args, stop).await,
-        Command::Shard(args) => roles::shard(args, stop).await,
+        Command::Config(settings) => {
+            let print = async |_| Ok(io::stdout().write_all(settings.load()?.to_yaml().as_bytes())?);
+            serve("muster", Level::INFO, json_logs, print).await
+        }
+        Command::Demo => serve("muster", Level::ERROR, json_logs, demo::run).await,
+        Command::Up(args) => serve("muster", Level::INFO, json_logs, |stop| up::run(args, stop)).await,
+        Command::Apiserver(args) => {
+            serve("muster-apiserver", Level::INFO, json_logs, |stop| roles::apiserver(args, stop)).await
+        }
+        Command::Dispatcher(args) => {
+            serve("muster-dispatcher", Level::INFO, json_logs, |stop| roles::dispatcher(args, stop)).await
+        }
+        Command::Shard(args) => serve("muster-shard", Level::INFO, json_logs, |stop| roles::shard(args, stop)).await,
+        Command::Gateway(args) => {
+            serve("muster-gateway", Level::INFO, json_logs, |stop| roles::gateway(args, stop)).await
+        }
     }
+}
+
+async fn serve(
+    service: &str,
+    level: Level,
+    json_logs: bool,
+    work: impl AsyncFnOnce(CancellationToken) -> anyhow::Result<()>,
+) -> anyhow::Result<()> {
+    let _telemetry = muster_telemetry::init(service, level, json_logs)?;
+    work(stop_on_signal()?).await
 }
 
 /// The first SIGINT or SIGTERM asks for a clean exit. The second does not wait for one.

@@ -1,14 +1,17 @@
 //! One role in a process, and the steps that `up` shares with them.
 
 use std::net::SocketAddr;
-use std::path::Path;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use futures::future::OptionFuture;
 use muster_api::Kind;
+use muster_apiserver::registration::Endpoint;
 use muster_client::{Client, Proxy, Request};
 use muster_dispatcher::{Election, Probe};
-use muster_pki::Credentials;
+use muster_pki::{Credentials, Live};
+use muster_store::Limits;
 use muster_telemetry::probes::Unready;
 use tokio::net::TcpListener;
 use tokio::task::JoinSet;
@@ -18,27 +21,42 @@ use crate::cli;
 use crate::data::DataDir;
 use crate::extension::{Extension, Offer, webhook};
 
+/// A replica had better know the policies before it gets requests. But it reads them through the Service, and the first
+/// one is not behind that until it is ready.
+const READY_ANYWAY: Duration = Duration::from_secs(3);
+
 /// Registers and stays registered, so that a restart is only an outage and not an API that comes and goes.
 pub(crate) async fn apiserver(args: cli::Apiserver, stop: CancellationToken) -> Result<()> {
     let (settings, mut kinds) = (args.settings.load()?, muster_api::kinds());
     if !args.serve.is_empty() {
         keep_versions(&mut kinds, &args.serve)?;
     }
-    let data = DataDir::ensure(&args.data_dir)?;
-    let (store, listener) = (data.store()?, listen(args.listen).await?);
+    let data = args.storage.data_dir.as_deref().map(DataDir::ensure).transpose()?;
     let (_probes, unready) = (serve_probes(&args.probes).await?, Unready::default());
-    let offer = Offer { store, kinds, webhook: webhook(&settings) };
     let start = async {
-        let client = connect(&args.kubeconfig).await?;
-        Extension::start(&client, &data, offer, listener, [&args.service, &args.advertise]).await
+        let (store, listener) = (args.storage.location()?.open(Limits::default()).await?, listen(args.listen).await?);
+        let (port, host) = match args.service_port {
+            Some(port) => (port, None),
+            None => (listener.local_addr()?.port(), Some(args.advertise.clone())),
+        };
+        let endpoint = Endpoint { service: args.service, host, port, store: store.identity().into() };
+        let names = [&*endpoint.certificate_name(), &args.advertise, &args.listen.ip().to_string()];
+        let credentials = own_credentials(args.tls, || data.context("give --tls")?.api_credentials(&names))?;
+        ensure!(!credentials.current().authority.is_empty(), "--tls needs a ca.crt, for the cluster to trust");
+        let offer = Offer { store, kinds, webhook: webhook(&settings), listener, credentials, endpoint };
+        Extension::start(&connect(&args.kubeconfig).await?, offer).await
     };
     let Some(extension) = stop.run_until_cancelled(start).await.transpose()? else { return Ok(()) };
-    let serve = extension.register_during(async {
-        drop(unready);
+    let registered = CancellationToken::new();
+    let readiness = tokio::time::timeout(READY_ANYWAY, registered.clone().cancelled_owned());
+    tokio::spawn(async move { (readiness.await, unready).0 });
+    let serve = async {
+        registered.cancel();
         tracing::info!(address = %args.listen, "serving");
-        std::future::pending().await
-    });
-    let outcome = stop.run_until_cancelled(serve).await.unwrap_or(Ok(()));
+        stop.cancelled().await;
+        Ok(())
+    };
+    let outcome = extension.register_during(&stop, serve).await;
     extension.api.stop().await;
     outcome
 }
@@ -47,25 +65,32 @@ pub(crate) async fn dispatcher(args: cli::Dispatcher, stop: CancellationToken) -
     let settings = args.settings.load()?;
     let kubeconfig = cli::kubeconfig(args.kubeconfig, &settings)
         .context("give --kubeconfig, or clientConnection.kubeconfig in --config")?;
-    let (listener, probes) = (listen(args.listen).await?, probes(&settings).await?);
-    let [credentials, ..] = DataDir::ensure(&args.data_dir)?.link_credentials()?;
+    let (listener, probes) = (listen(args.listen).await?, probes(&settings, args.probes.probes).await?);
+    let credentials = own_credentials(args.tls, || {
+        DataDir::ensure(&args.data_dir.unwrap_or_default())?.link_credentials().map(|[own, ..]| own)
+    })?;
     let Some(client) = stop.run_until_cancelled(connect(&kubeconfig)).await.transpose()? else { return Ok(()) };
     let election = election(&client, &settings, &uuid::Uuid::new_v4().to_string());
-    let config =
-        muster_dispatcher::Config { client, listener, credentials, settings, election: election.clone(), probes };
-    let outcome = stop.run_until_cancelled(muster_dispatcher::run(config)).await.unwrap_or(Ok(()));
-    if let Some(election) = election {
-        election.resign().await;
-    }
-    Ok(outcome?)
+    let config = muster_dispatcher::Config { client, listener, credentials, settings, election, probes };
+    Ok(muster_dispatcher::run(config, stop).await?)
+}
+
+/// Those that are supplied, or else new ones. Their expiry becomes a metric.
+fn own_credentials(supplied: Option<PathBuf>, make: impl FnOnce() -> Result<Credentials>) -> Result<Live> {
+    let live = if let Some(path) = supplied { Live::load(&path)? } else { make()?.into() };
+    let (meter, measured) = (muster_telemetry::metrics::meter(), live.clone());
+    let gauge = meter.i64_observable_gauge("muster.certificate.expiry").with_unit("s");
+    let gauge = gauge.with_description("When this role's certificate expires, in seconds since 1970");
+    gauge.with_callback(move |it| it.observe(measured.current().expiry().unwrap_or_default(), &[])).build();
+    Ok(live)
 }
 
 pub(crate) fn election(client: &Client, settings: &muster_config::Config, instance: &str) -> Option<Election> {
     Election::new(client, &settings.leader_election, format!("{}_{instance}", settings.godel_scheduler_name))
 }
 
-pub(crate) async fn probes(settings: &muster_config::Config) -> Result<Vec<Probe>> {
-    let (health, metrics) = (settings.healthz_bind_address, settings.metrics_bind_address);
+pub(crate) async fn probes(settings: &muster_config::Config, given: Option<SocketAddr>) -> Result<Vec<Probe>> {
+    let (health, metrics) = (given.or(settings.healthz_bind_address), given.or(settings.metrics_bind_address));
     let mut probes = Vec::new();
     for address in std::collections::BTreeSet::from([health, metrics]).into_iter().rev() {
         probes.push(Probe {
@@ -90,8 +115,8 @@ pub(crate) async fn shard(args: cli::Shard, stop: CancellationToken) -> Result<(
     let _probes = serve_probes(&args.probes).await?;
     let config = muster_shard::Config {
         name: args.name,
-        dispatcher: args.dispatcher,
-        credentials: Credentials::load(&args.credentials)?,
+        dispatchers: args.dispatchers,
+        credentials: own_credentials(Some(args.credentials), || bail!("give --credentials"))?,
         sub_clusters: args.sub_clusters,
     };
     Ok(stop.run_until_cancelled(muster_shard::run(config)).await.unwrap_or(Ok(()))?)
@@ -99,15 +124,10 @@ pub(crate) async fn shard(args: cli::Shard, stop: CancellationToken) -> Result<(
 
 pub(crate) async fn gateway(args: cli::Gateway, stop: CancellationToken) -> Result<()> {
     ensure!(args.dashboard.is_none_or(|it| it.ip().is_loopback()), "--dashboard must be a loopback address");
-    let read = |path: &Path| std::fs::read_to_string(path).with_context(|| format!("cannot read {}", path.display()));
-    let identity = match (args.tls_cert.zip(args.tls_key), args.data_dir) {
-        (Some((certificate, key)), _) => [read(&certificate)?, read(&key)?],
-        (None, folder) => {
-            let names: Vec<_> = args.advertise.iter().map(String::as_str).collect();
-            let made = DataDir::ensure(&folder.unwrap_or_default())?.gateway_credentials(&names)?;
-            [made.certificate, made.key]
-        }
-    };
+    let identity = own_credentials(args.tls, || {
+        let names: Vec<_> = args.advertise.iter().map(String::as_str).collect();
+        DataDir::ensure(&args.data_dir.unwrap_or_default())?.gateway_credentials(&names)
+    })?;
     let config = muster_gateway::Config {
         listener: listen(args.listen).await?,
         dashboard: OptionFuture::from(args.dashboard.map(listen)).await.transpose()?,
@@ -115,11 +135,11 @@ pub(crate) async fn gateway(args: cli::Gateway, stop: CancellationToken) -> Resu
         scheduler_name: args.settings.load()?.scheduler_name.clone(),
         identity,
         dispatchers: args.dispatchers,
-        credentials: Credentials::load(&args.credentials)?,
+        credentials: Live::load(&args.credentials)?,
     };
     let _probes = serve_probes(&args.probes).await?;
     tracing::info!(address = %args.listen, "serving");
-    Ok(stop.run_until_cancelled(muster_gateway::run(config)).await.unwrap_or(Ok(()))?)
+    Ok(muster_gateway::run(config, stop).await?)
 }
 
 /// They end when the set is dropped.

@@ -4,12 +4,14 @@ use std::path::Path;
 use std::sync::Arc;
 
 use anyhow::Result;
-use futures::future::try_join_all;
+use futures::TryFutureExt;
+use futures::future::{try_join, try_join_all};
 use muster_api::Kind;
+use muster_apiserver::registration::Endpoint;
 use muster_apiserver::{Config, Host};
 use muster_client::{Client, Proxy};
 use muster_dispatcher::{Election, Probe};
-use muster_pki::Credentials;
+use muster_pki::{Credentials, Live};
 use muster_sandbox::Fleet;
 use muster_store::Store;
 use serde_json::Value;
@@ -33,7 +35,7 @@ pub(crate) struct Scheduler {
 
 pub(crate) async fn run(args: Up, stop: CancellationToken) -> Result<()> {
     let (settings, data) = (args.settings.load()?, DataDir::ensure(&args.data_dir)?);
-    let (store, probes) = (data.store()?, probes(&settings).await?);
+    let (store, probes) = (data.store().await?, probes(&settings, None).await?);
     let scheduler = Scheduler::new(&data, settings, args.shards, probes).await?;
     if let Some(kubeconfig) = cli::kubeconfig(args.kubeconfig, &scheduler.settings) {
         return on_cluster(&data, store, &kubeconfig, scheduler, stop).await;
@@ -62,25 +64,32 @@ async fn on_cluster(
     stop: CancellationToken,
 ) -> Result<()> {
     let listener = listen_near(API_ADDRESS).await?;
-    let offer = Offer { store, kinds: muster_api::kinds(), webhook: webhook(&scheduler.settings) };
+    let (service, host, port) = (SERVICE.into(), Some("localhost".into()), listener.local_addr()?.port());
+    let endpoint = Endpoint { service, host, port, store: store.identity().into() };
+    let credentials = data.api_credentials(&[&endpoint.certificate_name(), "localhost", "127.0.0.1"])?.into();
+    let offer = Offer {
+        store,
+        kinds: muster_api::kinds(),
+        webhook: webhook(&scheduler.settings),
+        listener,
+        credentials,
+        endpoint,
+    };
     let start = async {
         let client = connect(kubeconfig).await?;
-        anyhow::Ok((Extension::start(&client, data, offer, listener, [SERVICE, "localhost"]).await?, client))
+        anyhow::Ok((Extension::start(&client, offer).await?, client))
     };
     let Some((extension, client)) = stop.run_until_cancelled(start).await.transpose()? else { return Ok(()) };
     let election = election(&client, &scheduler.settings, &data.identity()?);
-    let run = extension.register_during(async {
+    let run = async {
         tracing::info!(cluster = client.server(), "registered");
         let (gateway, dashboard) = (scheduler.gateway.local_addr()?, scheduler.dashboard.local_addr()?);
         println!("For `muster submit` and `muster explain`:\n\n  export MUSTER_GATEWAY={gateway}");
         println!("  export MUSTER_GATEWAY_CA={}\n", data.gateway_authority().display());
         println!("The dashboard, which asks for a token of the cluster: http://{dashboard}/\n");
-        scheduler.run(&client, Proxy::from_kubeconfig(kubeconfig).await?, data, election.clone()).await
-    });
-    let outcome = stop.run_until_cancelled(run).await.unwrap_or(Ok(()));
-    if let Some(election) = election {
-        election.resign().await;
-    }
+        scheduler.run(&client, Proxy::from_kubeconfig(kubeconfig).await?, data, election, &stop).await
+    };
+    let outcome = extension.register_during(&stop, run).await;
     let unregistered = extension.unregister().await;
     extension.api.stop().await;
     outcome.and(unregistered)
@@ -94,34 +103,42 @@ pub(crate) async fn on_sandbox(
     scheduler: Scheduler,
     work: impl AsyncFnOnce(&Client, &str) -> Result<()>,
 ) -> Result<()> {
-    let (listener, authority) = (listen_near(API_ADDRESS).await?, data.api_authority()?);
+    let (listener, credentials) = (listen_near(API_ADDRESS).await?, data.api_credentials(&["localhost", "127.0.0.1"])?);
     let (address, token) = (listener.local_addr()?, uuid::Uuid::new_v4().simple().to_string());
     let gateway = [&*scheduler.gateway.local_addr()?.to_string(), &scheduler.identity.authority];
     let kubeconfig =
-        muster_sandbox::kubeconfig([&format!("https://{address}"), authority.certificate()], gateway, &token);
-    let credentials = authority.server(&["localhost", &address.ip().to_string()])?;
+        muster_sandbox::kubeconfig([&format!("https://{address}"), &credentials.authority], gateway, &token);
     let webhook = webhook(&scheduler.settings);
     let admission = Arc::clone(&webhook);
     let mutate =
         Box::new(move |kind: &Kind, object: &mut Value| admission.mutate(kind, object).map_err(|it| it.to_string()));
     let host = Host::Standalone { token: token.clone(), mutate };
-    let config = Config { kinds: muster_sandbox::kinds(), store, credentials, host, webhook: None };
-    let api = RunningApi::start(config, listener).await?;
+    let config = Config {
+        kinds: muster_sandbox::kinds(),
+        store,
+        credentials: credentials.into(),
+        listener,
+        host,
+        webhook: None,
+    };
+    let api = RunningApi::start(config).await?;
 
     // The file appears only once there is a cluster behind it, so that a script can wait for it.
     let (client, proxy) =
         (Client::from_kubeconfig_text(&kubeconfig).await?, Proxy::from_kubeconfig_text(&kubeconfig).await?);
     muster_sandbox::populate(&client, fleet).await?;
+    let done = CancellationToken::new();
     let work = async {
+        let _done = done.drop_guard_ref();
         webhook.ready().await;
         muster_pki::write_private(&data.kubeconfig(), &kubeconfig)?;
         work(&client, &token).await
     };
     let outcome = tokio::select! {
-        outcome = work => outcome,
-        () = webhook.follow(&client) => Ok(()),
         // Nothing else can schedule a sandbox, so there is no election.
-        outcome = scheduler.run(&client, proxy, data, None) => outcome,
+        outcome = try_join(work, scheduler.run(&client, proxy, data, None, &done)) => outcome.map(drop),
+        outcome = api.failure() => outcome,
+        () = webhook.follow(&client) => Ok(()),
         () = muster_sandbox::simulate(client.clone()) => Ok(()),
     };
     api.stop().await;
@@ -140,34 +157,44 @@ impl Scheduler {
         Ok(Self { settings, shards, probes, gateway, dashboard, identity })
     }
 
-    async fn run(self, client: &Client, cluster: Proxy, data: &DataDir, election: Option<Election>) -> Result<()> {
+    async fn run(
+        self,
+        client: &Client,
+        cluster: Proxy,
+        data: &DataDir,
+        election: Option<Election>,
+        stop: &CancellationToken,
+    ) -> Result<()> {
         let Self { settings, shards, probes, gateway, dashboard, identity } = self;
         let listener = listen_near(DISPATCHER_ADDRESS).await?;
         let (address, [credentials, for_shards, for_gateway]) =
-            (listener.local_addr()?.to_string(), data.link_credentials()?);
+            (listener.local_addr()?.to_string(), data.link_credentials()?.map(Live::from));
         let shard = |index| {
             let (name, credentials) = (format!("shard-{index}"), for_shards.clone());
             muster_shard::run(muster_shard::Config {
                 name,
-                dispatcher: address.clone(),
+                dispatchers: vec![address.clone()],
                 credentials,
                 sub_clusters: Vec::new(),
             })
         };
-        let gateway = muster_gateway::run(muster_gateway::Config {
-            cluster,
-            scheduler_name: settings.scheduler_name.clone(),
-            listener: gateway,
-            identity: [identity.certificate, identity.key],
-            dashboard: Some(dashboard),
-            dispatchers: vec![address.clone()],
-            credentials: for_gateway,
-        });
+        let gateway = muster_gateway::run(
+            muster_gateway::Config {
+                cluster,
+                scheduler_name: settings.scheduler_name.clone(),
+                listener: gateway,
+                identity: identity.into(),
+                dashboard: Some(dashboard),
+                dispatchers: vec![address.clone()],
+                credentials: for_gateway,
+            },
+            stop.clone(),
+        );
         let config =
             muster_dispatcher::Config { client: client.clone(), listener, credentials, settings, election, probes };
+        let dispatcher = muster_dispatcher::run(config, stop.clone());
         tokio::select! {
-            outcome = muster_dispatcher::run(config) => outcome?,
-            outcome = gateway => outcome?,
+            outcome = try_join(dispatcher.err_into::<anyhow::Error>(), gateway.err_into()) => outcome.map(drop)?,
             outcome = try_join_all((0..shards).map(shard)) => drop(outcome?),
         }
         Ok(())

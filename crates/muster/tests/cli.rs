@@ -37,10 +37,11 @@ fn a_busy_port_is_named() {
     }
 }
 
-#[test]
-fn a_locked_data_folder_is_named() {
+#[tokio::test]
+async fn a_locked_data_folder_is_named() {
     let folder = tempfile::tempdir().unwrap();
-    let _holder = muster_store::Store::open(&folder.path().join("data/store"), Default::default()).unwrap();
+    let _holder =
+        muster_store::Location::Folder(folder.path().join("data/store")).open(Default::default()).await.unwrap();
     assert_fails_in_one_line(
         &muster(folder.path(), &["up", "--data-dir=data"]),
         "data/store is locked by another process",

@@ -7,12 +7,12 @@ mod replica;
 use std::time::Duration;
 
 use muster_engine::Planner;
-use muster_pki::Credentials;
+use muster_pki::Live;
 use muster_proto::shard::dispatcher_client::DispatcherClient;
 use muster_proto::shard::{FromShard, Heartbeat, Hello, from_shard};
 use muster_proto::{HEARTBEAT, MOST_MESSAGE_BYTES, VERSION};
 use muster_telemetry::probes::Unready;
-use tokio::sync::{mpsc, oneshot};
+use tokio::sync::{mpsc, oneshot, watch};
 use tokio_stream::wrappers::ReceiverStream;
 use tonic::transport::Endpoint;
 
@@ -27,10 +27,10 @@ type Failure = Box<dyn std::error::Error + Send + Sync>;
 pub struct Config {
     /// What the dispatcher calls this shard.
     pub name: String,
-    /// The dispatcher's `host:port`.
-    pub dispatcher: String,
-    /// Issued by the dispatcher's authority.
-    pub credentials: Credentials,
+    /// The `host:port` of each dispatcher. Only the one that leads gives it work.
+    pub dispatchers: Vec<String>,
+    /// Issued by the dispatchers' authority.
+    pub credentials: Live,
     /// The sub-clusters to serve, where the default one is the empty name. None means all.
     pub sub_clusters: Vec<String>,
 }
@@ -40,22 +40,39 @@ pub struct Config {
 #[error("cannot connect to {0}: {1}")]
 pub struct ConfigError(String, tonic::transport::Error);
 
-/// Serves the dispatcher until the future is dropped.
+/// Serves the dispatchers until the future is dropped.
 pub async fn run(config: Config) -> Result<(), ConfigError> {
-    let Config { name, dispatcher, credentials, sub_clusters } = config;
-    let hello = Hello { name: name.clone(), version: VERSION.into(), sub_clusters };
-    let endpoint = muster_proto::dispatcher_endpoint(&dispatcher, &credentials)
-        .map_err(|error| ConfigError(dispatcher.clone(), error))?;
+    let (streams, mut count) = watch::channel(0_usize);
+    let readiness = async {
+        while count.wait_for(|count| *count == 0).await.is_ok() {
+            let _unready = Unready::default();
+            let _ = count.wait_for(|count| *count > 0).await;
+        }
+    };
+    let links = config.dispatchers.iter().map(|dispatcher| keep_joining(&config, dispatcher, &streams));
+    tokio::select! {
+        outcome = futures::future::try_join_all(links) => outcome.map(drop),
+        () = readiness => Ok(()),
+    }
+}
+
+async fn keep_joining(config: &Config, dispatcher: &str, streams: &watch::Sender<usize>) -> Result<(), ConfigError> {
+    let hello = Hello { name: config.name.clone(), version: VERSION.into(), sub_clusters: config.sub_clusters.clone() };
     let (mut pause, mut last_cause) = (FIRST_PAUSE, String::new());
-    let mut unready = Some(Unready::default());
     loop {
-        let joined = || (pause, last_cause, unready) = (FIRST_PAUSE, String::new(), None);
+        let endpoint = muster_proto::dispatcher_endpoint(dispatcher, &config.credentials.current())
+            .map_err(|error| ConfigError(dispatcher.into(), error))?;
+        let mut has_joined = false;
+        let joined = || streams.send_modify(|count| (*count, has_joined) = (*count + 1, true));
         let Err(error) = serve(&endpoint, hello.clone(), joined).await;
-        unready.get_or_insert_default();
+        if has_joined {
+            streams.send_modify(|count| *count -= 1);
+            (pause, last_cause) = (FIRST_PAUSE, String::new());
+        }
         let causes = std::iter::successors(Some(&*error as &dyn std::error::Error), |error| error.source());
         let cause = causes.last().map(ToString::to_string).unwrap_or_default();
         if cause != last_cause {
-            tracing::warn!(shard = name, dispatcher, cause, "not connected; retrying");
+            tracing::warn!(shard = config.name, dispatcher, cause, "not connected; retrying");
             last_cause = cause;
         }
         tokio::time::sleep(pause).await;

@@ -17,7 +17,9 @@ const BURST_FACTOR: usize = 2;
 pub(crate) struct State {
     revision: Revision,
     entries: BTreeMap<Arc<str>, Arc<Entry>>,
-    /// The latest events, one per revision, ending at `revision`.
+    /// The revision just before the history.
+    oldest: Revision,
+    /// The latest events, ending at `revision`. On etcd their revisions have gaps.
     history: VecDeque<Arc<Event>>,
     history_bytes: usize,
     /// The time and first revision of each commit within `BURST_TIME` of the latest.
@@ -28,7 +30,15 @@ pub(crate) struct State {
 impl State {
     pub(crate) fn new(revision: Revision, entries: Vec<Entry>, limits: Limits) -> Self {
         let entries = entries.into_iter().map(|entry| (Arc::clone(&entry.key), Arc::new(entry))).collect();
-        Self { revision, entries, history: VecDeque::new(), history_bytes: 0, recent_commits: VecDeque::new(), limits }
+        let (history, recent_commits) = Default::default();
+        Self { revision, entries, oldest: revision, history, history_bytes: 0, recent_commits, limits }
+    }
+
+    /// Moves on without the events in between, so watchers have to start again.
+    pub(crate) fn skip_to(&mut self, revision: Revision, entries: Vec<Entry>) {
+        if revision != self.revision {
+            *self = Self::new(revision, entries, self.limits);
+        }
     }
 
     pub(crate) fn revision(&self) -> Revision {
@@ -37,6 +47,10 @@ impl State {
 
     pub(crate) fn get(&self, key: &str) -> Option<&Arc<Entry>> {
         self.entries.get(key)
+    }
+
+    pub(crate) fn everything(&self) -> Page {
+        Page { revision: self.revision, entries: self.entries.values().cloned().collect(), remaining: 0 }
     }
 
     pub(crate) fn apply(&mut self, commit: Vec<Event>, now: Instant) {
@@ -66,20 +80,20 @@ impl State {
                 break;
             }
             self.history_bytes -= weight(oldest);
+            self.oldest = oldest.revision;
             self.history.pop_front();
         }
     }
 
     /// The events after revision `after`, oldest first.
     pub(crate) fn since(&self, after: Revision) -> Result<impl Iterator<Item = &Arc<Event>>, ReadError> {
-        let oldest = self.revision - self.history.len() as Revision;
-        if after < oldest {
-            return Err(ReadError::Compacted { requested: after, oldest });
+        if after < self.oldest {
+            return Err(ReadError::Compacted { requested: after, oldest: self.oldest });
         }
         if after > self.revision {
             return Err(ReadError::Future { requested: after, current: self.revision });
         }
-        Ok(self.history.range((after - oldest) as usize..))
+        Ok(self.history.range(self.history.partition_point(|event| event.revision <= after)..))
     }
 
     /// Reads the past by laying the versions that later events replaced over the current entries.

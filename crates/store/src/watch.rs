@@ -2,18 +2,16 @@
 
 use std::sync::Arc;
 
-use parking_lot::RwLock;
 use tokio::sync::watch;
 
-use crate::state::State;
-use crate::{Event, ReadError, Revision};
+use crate::{Event, ReadError, Revision, Shared};
 
 /// Bounds how long one read holds the lock.
 const SCAN: usize = 512;
 
 /// Follows the writes to one prefix, in order and without gaps.
 pub struct Watcher {
-    state: Arc<RwLock<State>>,
+    shared: Arc<Shared>,
     commits: watch::Receiver<()>,
     prefix: Box<str>,
     position: Revision,
@@ -21,8 +19,8 @@ pub struct Watcher {
 }
 
 impl Watcher {
-    pub(crate) fn new(state: Arc<RwLock<State>>, commits: watch::Receiver<()>, prefix: &str, after: Revision) -> Self {
-        Self { state, commits, prefix: prefix.into(), position: after, caught_up: true }
+    pub(crate) fn new(shared: Arc<Shared>, prefix: &str, after: Revision) -> Self {
+        Self { commits: shared.commits.subscribe(), shared, prefix: prefix.into(), position: after, caught_up: true }
     }
 
     /// The revision up to which every event has been returned.
@@ -43,15 +41,14 @@ impl Watcher {
             if !events.is_empty() {
                 return Ok(events);
             }
-            if self.caught_up && self.commits.changed().await.is_err() {
-                // The store is closed, so nothing more will happen.
-                std::future::pending::<()>().await;
+            if self.caught_up {
+                let _ = self.commits.changed().await;
             }
         }
     }
 
     fn scan(&mut self) -> Result<Vec<Arc<Event>>, ReadError> {
-        let state = self.state.read();
+        let state = self.shared.state.read();
         let mut events = Vec::new();
         for event in state.since(self.position)?.take(SCAN) {
             self.position = event.revision;

@@ -6,6 +6,7 @@
 mod logs;
 pub mod metrics;
 pub mod probes;
+mod sampling;
 mod traces;
 
 use opentelemetry::trace::TracerProvider;
@@ -19,7 +20,7 @@ use tracing_subscriber::filter::Targets;
 use tracing_subscriber::layer::SubscriberExt;
 use tracing_subscriber::util::SubscriberInitExt;
 
-pub use crate::traces::{TRACEPARENT, continue_trace, current_traceparent, record_span};
+pub use crate::traces::{TRACEPARENT, continue_trace, current_traceparent, outgoing_traceparent, record_span};
 
 /// A setting that makes no sense.
 #[derive(Debug, thiserror::Error)]
@@ -53,8 +54,11 @@ pub fn init(service: &str, default_level: Level, json_logs: bool) -> Result<Tele
     let resource = resource.build();
 
     let spans = is_exported("TRACES").then(|| SpanExporter::builder().build()).transpose()?;
-    let tracers =
-        spans.map(|it| SdkTracerProvider::builder().with_resource(resource.clone()).with_batch_exporter(it).build());
+    let tracers = spans.map(|spans| {
+        let tracers = SdkTracerProvider::builder().with_resource(resource.clone()).with_batch_exporter(spans);
+        if variable("OTEL_TRACES_SAMPLER").is_some() { tracers } else { tracers.with_sampler(sampling::sampler()) }
+            .build()
+    });
     let traces = tracers.as_ref().map(|provider| {
         opentelemetry::global::set_tracer_provider(provider.clone());
         let layer = tracing_opentelemetry::layer().with_tracer(provider.tracer("muster"));

@@ -13,17 +13,16 @@ use tracing_opentelemetry::OpenTelemetrySpanExt;
 /// The W3C name under which a span's context travels.
 pub const TRACEPARENT: &str = "traceparent";
 
-/// The context of the current span, for others to continue. Unset if traces are off, or this one is not sampled.
+/// The context of the current span, for a request to carry. It says too whether the trace is sampled.
+pub fn outgoing_traceparent() -> Option<String> {
+    let mut carrier = HashMap::new();
+    Context::map_current(|current| TraceContextPropagator::new().inject_context(current, &mut carrier));
+    carrier.remove(TRACEPARENT)
+}
+
+/// The same, to be stored. Unset unless the trace is sampled.
 pub fn current_traceparent() -> Option<String> {
-    Context::map_current(|current| {
-        let mut carrier = HashMap::new();
-        current
-            .span()
-            .span_context()
-            .is_sampled()
-            .then(|| TraceContextPropagator::new().inject_context(current, &mut carrier));
-        carrier.remove(TRACEPARENT)
-    })
+    Context::map_current(|current| current.span().span_context().is_sampled()).then(outgoing_traceparent)?
 }
 
 fn parent(traceparent: &str) -> Context {

@@ -4,15 +4,20 @@
 
 mod access;
 mod adoption;
+mod chaos;
+mod chart;
 mod clients;
 mod commits;
 mod dashboard;
 mod differential;
+mod durability;
+mod etcd;
 mod gangs;
 mod gateway;
 mod kube_scheduler;
 mod plans;
 mod policies;
+mod replicas;
 mod roles;
 mod sandbox;
 mod telemetry;

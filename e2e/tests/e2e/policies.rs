@@ -4,7 +4,7 @@ use muster_e2e::objects::*;
 use muster_e2e::{Cluster, Lenient, crd, until};
 use serde_json::{Value, json};
 
-const WEBHOOKS: &str = "/apis/admissionregistration.k8s.io/v1/mutatingwebhookconfigurations/muster";
+pub const WEBHOOKS: &str = "/apis/admissionregistration.k8s.io/v1/mutatingwebhookconfigurations/muster";
 
 pub fn to_the_pool() -> Value {
     let toleration = json!({ "key": "ml", "operator": "Exists", "effect": "NoSchedule" });

@@ -61,7 +61,7 @@ fn up_leaves_another_installation_alone_and_cleans_up_after_itself() {
 
     let mut second = cluster.run("second", &["up", "--kubeconfig=kubeconfig", "--data-dir=second"]);
     assert!(!second.wait().success());
-    assert!(second.log().contains("another Muster installation holds"), "{}", second.log());
+    assert!(second.log().contains("belongs to another store"), "{}", second.log());
     assert_eq!((registered(), cluster.list(GROUPS).len()), (6, 1));
 
     assert!(first.terminate().success());

@@ -4,8 +4,8 @@ use std::os::unix::fs::PermissionsExt;
 
 use muster_e2e::gateway::announced;
 use muster_e2e::objects::*;
-use muster_e2e::{Api, Process, kubectl, muster, output, until};
-use serde_json::json;
+use muster_e2e::{Api, Lenient, Process, kubectl, muster, output, until};
+use serde_json::{Value, json};
 
 const RUN_FOR: &str = "sandbox.muster.sh/run-for";
 const EXIT_CODE: &str = "sandbox.muster.sh/exit-code";
@@ -149,4 +149,22 @@ fn the_commands_run_a_workload_to_its_end_and_the_link_shows_the_dashboard() {
     sandbox.api.binds("ganged", 2);
     sandbox.kubectl("delete job ganged");
     until("its group goes with it", || !sandbox.kubectl("get podgroups,workloads").contains("ganged"));
+}
+
+/// Promise: what a released version has stored, every later one opens. Never make these files again.
+#[test]
+fn the_store_and_the_backup_of_format_1_open_whole() {
+    let fixtures = concat!(env!("CARGO_MANIFEST_DIR"), "/fixtures/format-1");
+    let expected: Value = serde_json::from_str(include_str!("../../fixtures/format-1/objects.json")).unwrap();
+    let mut unpack = std::process::Command::new("tar");
+    unpack.args(["-xzf", &format!("{fixtures}/store.tar.gz")]);
+    for mut command in [unpack, muster(&["restore", &format!("{fixtures}/backup"), "--data-dir=data"])] {
+        let folder = tempfile::tempdir().unwrap();
+        output(command.current_dir(folder.path()), "").unwrap();
+        let sandbox = Sandbox::start_in(folder);
+        for object in expected["items"].items() {
+            let found = sandbox.api.get(&path(object));
+            assert_eq!([&found["metadata"]["uid"], &found["spec"]], [&object["metadata"]["uid"], &object["spec"]]);
+        }
+    }
 }

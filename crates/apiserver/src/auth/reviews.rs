@@ -16,10 +16,12 @@ use tokio::time::Instant;
 
 use super::User;
 use crate::error::{ApiError, Result};
+use crate::load::Lane;
 use crate::route::Route;
 
 /// How long a revoked right can last. Upstream's extension servers use the same.
 const REMEMBER: Duration = Duration::from_secs(10);
+const MOST_IN_FLIGHT: usize = 600;
 const MOST_REMEMBERED: usize = 8192;
 /// Callers choose the questions, and so their size.
 const MOST_REMEMBERED_BYTES: usize = 16 << 20;
@@ -27,6 +29,9 @@ const LONGEST_TOKEN: usize = 16 << 10;
 
 pub(crate) struct Reviews {
     client: Client,
+    /// Anyone can cause a review of a token, so those cannot crowd out the others.
+    token_reviews: Lane,
+    access_reviews: Lane,
     tokens: Memo<String, Option<Arc<User>>>,
     grants: Memo<(Arc<User>, Route), bool>,
 }
@@ -46,7 +51,8 @@ struct Verdict {
 
 impl Reviews {
     pub(super) fn new(client: Client) -> Self {
-        Self { client, tokens: Memo::default(), grants: Memo::default() }
+        let [token_reviews, access_reviews] = [(); 2].map(|()| Lane::new("callers to check", MOST_IN_FLIGHT));
+        Self { client, token_reviews, access_reviews, tokens: Memo::default(), grants: Memo::default() }
     }
 
     pub(super) async fn authenticate(&self, token: &str) -> Result<Option<Arc<User>>> {
@@ -54,6 +60,7 @@ impl Reviews {
             return Ok(None);
         }
         let ask = async || {
+            let _permit = self.token_reviews.enter()?;
             let verdict = self.ask("/apis/authentication.k8s.io/v1/tokenreviews", json!({ "token": token })).await?;
             Ok(verdict.authenticated.then(|| Arc::new(verdict.user)))
         };
@@ -62,6 +69,7 @@ impl Reviews {
 
     pub(super) async fn authorize(&self, user: &Arc<User>, route: &Route) -> Result<bool> {
         let ask = async || {
+            let _permit = self.access_reviews.enter()?;
             let mut spec =
                 json!({ "user": user.username, "uid": user.uid, "groups": user.groups, "extra": user.extra });
             match route {
@@ -87,6 +95,9 @@ impl Reviews {
     async fn ask(&self, path: &str, spec: Value) -> Result<Verdict> {
         let review = self.client.call::<Review>(Request::post(path, &json!({ "spec": spec }))).await;
         review.map(|review| review.status).map_err(|error| {
+            if error.code() == Some(429) {
+                return ApiError::too_many("requests to the cluster");
+            }
             tracing::warn!(%error, path, "cannot check a caller with the cluster");
             ApiError::new(
                 StatusCode::SERVICE_UNAVAILABLE,

@@ -6,12 +6,10 @@ use std::time::{Duration, Instant};
 
 use http::HeaderMap;
 use muster_client::{Change, Client, Request, Watcher};
+use muster_pki::tls::verifier;
 use parking_lot::Mutex;
 use percent_encoding::percent_decode_str;
-use rustls::RootCertStore;
-use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, UnixTime};
-use rustls::server::WebPkiClientVerifier;
 use rustls::server::danger::ClientCertVerifier;
 use serde::Deserialize;
 use tokio::sync::watch;
@@ -123,12 +121,6 @@ impl Trust {
         }
         Some(User { username, uid: values(&self.uid_headers).into_iter().next().unwrap_or_default(), groups, extra })
     }
-}
-
-fn verifier(pem: &str) -> Option<Arc<dyn ClientCertVerifier>> {
-    let mut roots = RootCertStore::empty();
-    roots.add_parsable_certificates(CertificateDer::pem_slice_iter(pem.as_bytes()).filter_map(Result::ok));
-    WebPkiClientVerifier::builder_with_provider(roots.into(), crate::listener::cryptography()).build().ok()
 }
 
 enum Holder {

@@ -1,6 +1,7 @@
 //! The verbs, for any kind.
 
 mod delete;
+mod fence;
 mod filter;
 mod read;
 pub(crate) mod stored;
@@ -29,6 +30,8 @@ pub(crate) struct Call<'a> {
     pub query: &'a Query,
     pub headers: &'a HeaderMap,
     pub renderer: Renderer,
+    /// Its place among the requests in flight.
+    pub permit: tokio::sync::OwnedSemaphorePermit,
 }
 
 impl Call<'_> {

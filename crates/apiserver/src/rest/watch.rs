@@ -61,6 +61,7 @@ impl Call<'_> {
             shutdown: self.api.shutdown.clone(),
             rest_until: None,
             ended: false,
+            _permit: self.permit,
         };
         let frames =
             futures::stream::unfold(stream, async |mut stream| Some((Ok(Frame::data(stream.next().await?)), stream)));
@@ -80,6 +81,7 @@ struct Stream {
     shutdown: CancellationToken,
     rest_until: Option<Instant>,
     ended: bool,
+    _permit: tokio::sync::OwnedSemaphorePermit,
 }
 
 impl Stream {

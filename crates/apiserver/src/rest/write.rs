@@ -185,10 +185,13 @@ impl Call<'_> {
         }
         let (kept, last_words) = if finished { (None, value) } else { (Some(value), Vec::new()) };
         let span = if Span::current().is_none() { Span::none() } else { tracing::info_span!("store") };
-        match self.api.store.write(key, expected, kept).instrument(span).await {
+        let fence = if current.is_none() { self.pass_fence(object).await? } else { None };
+        match self.api.store.write_while(fence, key, expected, kept).instrument(span).await {
             Ok(event) => Ok(event.after.or_else(|| unstored(last_words, event.revision))),
+            // It may be the fence that has moved.
+            Err(WriteError::Conflict) if current.is_none() => self.pass_fence(object).await.map(|_| None),
             Err(WriteError::Conflict) => Ok(None),
-            Err(error) => Err(ApiError::internal(error)),
+            Err(error) => Err(error.into()),
         }
     }
 

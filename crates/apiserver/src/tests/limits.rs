@@ -157,3 +157,32 @@ fn a_yaml_list_comes_in_chunks_and_says_what_the_json_says() {
     assert_eq!(compare(&format!("{GROUPS}?fieldSelector=metadata.name%3Dg1"), ""), 1);
     assert_eq!(compare(&format!("{GROUPS}?includeObject=None"), ";as=Table;g=meta.k8s.io;v=v1"), 1);
 }
+
+#[test]
+fn one_watch_too_many_is_told_when_to_come_back_and_other_requests_go_on() {
+    let server = Server::new();
+    let watch = || server.open("GET", &format!("{GROUPS}?watch=1"), &[], "");
+    let mut open: Vec<_> = std::iter::repeat_with(watch).take_while(|it| it.status() == 200).take(20_000).collect();
+    let refused = watch();
+    assert_eq!((open.len(), refused.status().as_u16()), (16_384, 429));
+    assert_eq!(refused.headers()["retry-after"], "1");
+    server.create(&pod_group("g", 1)).ok();
+    open.pop();
+    assert_eq!(watch().status(), 200);
+}
+
+#[test]
+fn placements_of_an_epoch_that_has_ended_are_refused() {
+    let server = Server::new();
+    let store = |name: &str, scheduler: &str, epoch: i64| {
+        let spec = json!({ "namespace": "default", "group": "g", "scheduler": scheduler, "epoch": epoch });
+        server.create(&global("muster.sh/v1alpha1", "Placement", name, json!({ "spec": spec })))
+    };
+    store("a", "muster", 5).ok();
+    store("b", "muster", 7).ok();
+    server.call("DELETE", &format!("{PLACEMENTS}/b"), &Value::Null).ok();
+    store("c", "muster", 5).fails(410, "the latest is 7");
+    store("a", "muster", 5).fails(410, "the latest is 7");
+    store("c", "muster", 7).ok();
+    store("d", "another", 1).ok();
+}

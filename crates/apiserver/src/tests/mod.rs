@@ -13,7 +13,7 @@ use bytes::Bytes;
 use http_body_util::{BodyExt, Full};
 use muster_api::meta::Lenient;
 use muster_e2e::objects::*;
-use muster_store::{Limits, Store};
+use muster_store::{Limits, Location};
 use proptest::prelude::*;
 use proptest::test_runner::{Config, RngSeed};
 use serde_json::{Value, json};
@@ -69,11 +69,11 @@ impl Server {
 
     fn with(limits: Limits) -> Self {
         let folder = tempfile::tempdir().unwrap();
-        let store = Store::open(folder.path(), limits).unwrap();
+        let runtime = tokio::runtime::Builder::new_current_thread().enable_time().build().unwrap();
+        let store = runtime.block_on(Location::Folder(folder.path().into()).open(limits)).unwrap();
         let (access, admission) =
             (Access::OneUser { token: "secret".into() }, Admission::Standalone(store.clone(), Box::new(|_, _| Ok(()))));
         let api = Api::new(muster_api::kinds(), store, access, admission, CancellationToken::new());
-        let runtime = tokio::runtime::Builder::new_current_thread().enable_time().build().unwrap();
         let server = Self { api, runtime, _folder: folder };
         server.plant("", "namespaces", &namespace("default"));
         server

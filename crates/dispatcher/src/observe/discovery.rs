@@ -7,7 +7,6 @@ use muster_api::names::{COMPOSITE_SCHEDULED, GROUP_SCHEDULED, GROUP_SCHEDULED_V1
 use muster_client::{Client, Error};
 use serde_json::Value;
 
-use super::PLACEMENTS;
 use crate::view::{GroupApi, GroupKind};
 
 /// The most stable first.
@@ -38,7 +37,7 @@ pub(super) async fn await_group_apis(client: &Client) -> Vec<GroupApi> {
         match group_apis(client).await {
             Ok(apis) if !apis.is_empty() => return apis,
             _ if tries % 50 != 10 => {}
-            Ok(_) => tracing::warn!("waiting for Muster's API server to register"),
+            Ok(_) => tracing::warn!("the cluster serves no PodGroups; waiting"),
             Err(error) => tracing::warn!(%error, "cannot find out which PodGroup versions are served; retrying"),
         }
         tokio::time::sleep(Duration::from_millis(200)).await;
@@ -46,12 +45,9 @@ pub(super) async fn await_group_apis(client: &Client) -> Vec<GroupApi> {
 }
 
 /// For each kind, one version from each server that has it. There are two servers if the cluster has some versions
-/// itself and Muster adds the others, and each has groups of its own.
+/// itself and Muster adds the others, and each has groups of its own. Muster's registers Placements last, so by now
+/// all are there.
 async fn group_apis(client: &Client) -> Result<Vec<GroupApi>, Error> {
-    // Muster's API server registers its own group last.
-    if client.find::<Value>(&format!("{PLACEMENTS}?limit=1")).await?.is_none() {
-        return Ok(Vec::new());
-    }
     let (mut apis, mut taken) = (Vec::new(), Vec::new());
     for version in VERSIONS {
         let resources: Value = client.find(&format!("/apis/{SCHEDULING_GROUP}/{version}")).await?.unwrap_or_default();

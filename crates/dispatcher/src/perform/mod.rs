@@ -3,11 +3,14 @@
 mod adoption;
 mod plans;
 
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use jiff::Timestamp;
 use muster_api::meta::{Lenient, Time};
-use muster_api::names::{DISRUPTION_TARGET, PROTECTION_FINALIZER, SCHEDULER, SCHEDULING_GROUP, SUCCEEDED, derived};
+use muster_api::names::{
+    DISRUPTION_TARGET, NAMESPACE, PROTECTION_FINALIZER, SCHEDULER, SCHEDULING_GROUP, SUCCEEDED, derived,
+};
+use muster_api::placement::PlacementSpec;
 use muster_client::{Client, Error, Key, Request, segment};
 use muster_telemetry::metrics::Timer;
 use serde_json::{Value, json};
@@ -21,7 +24,37 @@ use crate::view::GroupApi;
 
 static WRITES: Timer = Timer::new("muster.dispatcher.write", "The time that one attempt at a write takes");
 
-pub(crate) async fn perform(client: &Client, call: Call) -> Written {
+/// The API server knows of a later dispatcher, which has this epoch.
+pub(crate) struct Deposed(pub i64);
+
+/// Stores an empty Placement. From then on no earlier dispatcher can store one, so a list has all that they left.
+pub(crate) async fn open_term(client: &Client, scheduler: &str, epoch: i64) -> Result<(), Deposed> {
+    let (namespace, [group, scheduler]) = (NAMESPACE.into(), [scheduler; 2].map(String::from));
+    let spec = PlacementSpec { namespace, group, scheduler, epoch, members: Vec::new(), victims: Vec::new() };
+    for tries in 1_u64.. {
+        match store(client, &format!("{epoch}-0"), &spec).await? {
+            Written::Done => break,
+            outcome if tries % 50 == 10 => tracing::warn!(?outcome, "waiting for Muster's API server"),
+            _ => {}
+        }
+        tokio::time::sleep(Duration::from_millis(200)).await;
+    }
+    Ok(())
+}
+
+async fn store(client: &Client, name: &str, spec: &PlacementSpec) -> Result<Written, Deposed> {
+    let request = Request::post(PLACEMENTS, &json!({ "metadata": { "name": name }, "spec": spec }));
+    match client.send(request.metadata_only()).await {
+        // An earlier try got through after all.
+        Err(Error::Refused { code: 409, .. }) => Ok(Written::Done),
+        Err(Error::Refused { code: 410, message, .. }) => {
+            Err(Deposed(message.rsplit(' ').next().and_then(|latest| latest.parse().ok()).unwrap_or(spec.epoch)))
+        }
+        outcome => Ok(judge_creation(outcome)),
+    }
+}
+
+pub(crate) async fn perform(client: &Client, call: Call) -> Result<Written, Deposed> {
     let began = Instant::now();
     let result = match &call {
         Call::Bind { pod, node, dry_run } => bind(client, pod, node, *dry_run).await,
@@ -45,14 +78,7 @@ pub(crate) async fn perform(client: &Client, call: Call) -> Written {
                 client.send(Request::merge(namespaced("/api/v1", "persistentvolumeclaims", &claim.key), &patch)).await,
             )
         }
-        Call::Store(name, spec) => {
-            let request = Request::post(PLACEMENTS, &json!({ "metadata": { "name": name }, "spec": spec }));
-            match client.send(request.metadata_only()).await {
-                // An earlier try got through after all.
-                Err(error) if error.code() == Some(409) => Written::Done,
-                outcome => judge_creation(outcome),
-            }
-        }
+        Call::Store(name, spec) => store(client, name, spec).await?,
         Call::Forget(name) => {
             judge(client.send(Request::delete(format!("{PLACEMENTS}/{}", segment(name)), None)).await)
         }
@@ -81,7 +107,7 @@ pub(crate) async fn perform(client: &Client, call: Call) -> Written {
         Written::Unknown => "unknown",
     };
     WRITES.record(began.elapsed(), [("write", call.name()), ("outcome", outcome)]);
-    result
+    Ok(result)
 }
 
 impl Call {
@@ -127,8 +153,8 @@ fn judge<T>(outcome: Result<T, Error>) -> Written {
         Ok(_) => Written::Done,
         Err(Error::Unanswered(_)) => Written::Unknown,
         Err(Error::Refused { code: 404 | 409, .. }) => Written::Stale,
-        Err(ref error @ Error::Refused { retry_after, .. }) if error.is_transient() => {
-            Written::Failed { error: error.to_string(), retry_after: retry_after.unwrap_or_default() }
+        Err(error) if error.is_transient() => {
+            Written::Failed { error: error.to_string(), retry_after: error.retry_after() }
         }
         Err(error) => Written::Refused(error.to_string()),
     }
@@ -150,7 +176,10 @@ async fn bind(client: &Client, pod: &Subject, node: &str, dry_run: bool) -> Writ
         return Written::Done;
     };
     // No error proves that the pod is unbound: this try may have timed out, or an earlier one. Only the pod can say.
-    let Ok(current) = client.find::<Value>(&path).await else { return Written::Unknown };
+    let Ok(current) = client.find::<Value>(&path).await else {
+        tokio::time::sleep(error.retry_after()).await;
+        return Written::Unknown;
+    };
     match current.filter(|current| current["metadata"]["uid"] == *pod.uid) {
         None => Written::Stale,
         Some(current) if !current["spec"]["nodeName"].text().is_empty() => Written::Done,

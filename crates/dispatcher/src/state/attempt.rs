@@ -297,6 +297,7 @@ impl Dispatcher {
         let spec = PlacementSpec {
             namespace: key.namespace.to_string(),
             group: key.name.to_string(),
+            scheduler: self.config.scheduler_name.clone(),
             epoch: self.epoch,
             members,
             victims: Vec::new(),

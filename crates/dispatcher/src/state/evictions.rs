@@ -67,8 +67,14 @@ impl Dispatcher {
             uid: pod.view.uid.to_string(),
         });
         let (namespace, group) = (group.namespace.to_string(), group.name.to_string());
-        let spec =
-            PlacementSpec { namespace, group, epoch: self.epoch, members: Vec::new(), victims: victims.collect() };
+        let spec = PlacementSpec {
+            namespace,
+            group,
+            scheduler: self.config.scheduler_name.clone(),
+            epoch: self.epoch,
+            members: Vec::new(),
+            victims: victims.collect(),
+        };
         Some(Call::Store(name.clone(), spec))
     }
 

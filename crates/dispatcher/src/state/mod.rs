@@ -98,9 +98,11 @@ impl Backoff {
 
 pub(crate) struct Dispatcher {
     config: Arc<Config>,
-    /// When it started, in milliseconds since 1970.
+    /// Higher than that of any dispatcher before it.
     epoch: i64,
-    started: Instant,
+    /// One moment on both clocks.
+    started: (Instant, jiff::Timestamp),
+    is_stopping: bool,
     now: Instant,
     totals: Totals,
     /// Every resource that a node has been seen to have.
@@ -145,9 +147,10 @@ pub(crate) struct Dispatcher {
 }
 
 impl Dispatcher {
-    pub(crate) fn new(config: Arc<Config>, epoch: i64, now: Instant) -> Self {
+    pub(crate) fn new(config: Arc<Config>, epoch: i64, now: Instant, wall_clock: jiff::Timestamp) -> Self {
         Self {
-            started: now,
+            started: (now, wall_clock),
+            is_stopping: false,
             totals: Totals::default(),
             advertised: BTreeSet::new(),
             heirs: BTreeSet::new(),
@@ -201,7 +204,13 @@ impl Dispatcher {
 
     /// In seconds since 1970.
     fn wall_clock(&self, at: Instant) -> i64 {
-        (self.epoch + (at - self.started).as_millis() as i64) / 1000
+        (self.started.1.as_millisecond() + (at - self.started.0).as_millis() as i64) / 1000
+    }
+
+    /// Hands out no more units. Returns whether all that has been decided has been carried out.
+    pub(crate) fn wind_down(&mut self) -> bool {
+        self.is_stopping = true;
+        !self.writes.has_urgent()
     }
 
     pub(crate) fn handle(&mut self, now: Instant, event: Event) {
@@ -292,7 +301,10 @@ impl Dispatcher {
             Seen::Owner(framework, view) => self.observe_owner(OwnerKey { framework, key }, view),
             Seen::Policy(policy) => self.observe_policy(key, policy),
             Seen::Planning(seen) => self.observe_planning(key, seen),
-            Seen::Placement(spec) => self.inherited.extend(spec.map(|spec| (key.name, spec))),
+            Seen::Placement(spec) => {
+                let ours = spec.filter(|spec| spec.scheduler == self.config.scheduler_name);
+                self.inherited.extend(ours.map(|spec| (key.name, spec)));
+            }
             Seen::Admission(resource, true) => _ = self.bind_guards.insert((resource, key)),
             Seen::Admission(resource, false) => _ = self.bind_guards.remove(&(resource, key)),
         }

@@ -234,7 +234,8 @@ impl Dispatcher {
         if !self.shards.queue_is_due {
             self.hand_out_inquiry();
         }
-        while self.shards.all.values().any(Shard::is_idle)
+        while !self.is_stopping
+            && self.shards.all.values().any(Shard::is_idle)
             && self.queue.sub_clusters().iter().any(|sub_cluster| self.hand_out_batch(sub_cluster))
         {}
         self.hand_out_inquiry();
@@ -260,12 +261,9 @@ impl Dispatcher {
     pub(super) fn explain_unserved(&mut self) {
         let mut earlier = std::mem::take(&mut self.shards.unserved);
         for sub_cluster in self.queue.sub_clusters() {
-            if self.shards.all.values().any(|shard| shard.serves(&sub_cluster)) {
-                continue;
-            }
+            let Some(reason) = self.unserved(&sub_cluster) else { continue };
             let due = earlier.remove(&sub_cluster);
             if due.is_some_and(|due| due <= self.now) {
-                let reason = Arc::new(Reason::NoShard(sub_cluster.clone()));
                 for unit in self.queue.in_line(&sub_cluster) {
                     self.explain(unit, Some(Arc::clone(&reason)));
                 }
@@ -273,6 +271,11 @@ impl Dispatcher {
             }
             self.shards.unserved.insert(sub_cluster, due.filter(|due| *due > self.now).unwrap_or(self.now + UNSERVED));
         }
+    }
+
+    pub(super) fn unserved(&self, sub_cluster: &Text) -> Option<Arc<Reason>> {
+        let is_served = self.shards.all.values().any(|shard| shard.serves(sub_cluster));
+        (!is_served).then(|| Reason::NoShard(sub_cluster.clone()).into())
     }
 
     /// Gives a shard some units of one rank, if there is one that is idle and they need not wait.

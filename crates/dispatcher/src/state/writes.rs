@@ -66,6 +66,9 @@ pub(super) struct Writes {
     asides: std::collections::VecDeque<Job>,
     urgent_started: usize,
     reports_started: usize,
+    /// For each write that the server has put off, until when. No other takes its place meanwhile, so a server that
+    /// is overloaded gets fewer requests, and not the whole backlog one after another.
+    resting: Vec<Instant>,
     last_line: u64,
     throttle: Option<Throttle>,
 }
@@ -139,6 +142,7 @@ impl Writes {
     }
 
     pub(super) fn start_next(&mut self, now: Instant) -> Option<Job> {
+        self.resting.retain(|until| *until > now);
         while let Some(job) = self.delayed.pop_due(now) {
             self.make_due(job);
         }
@@ -178,12 +182,17 @@ impl Writes {
     }
 
     fn can_start_urgent(&self) -> bool {
-        !self.urgent.is_empty() && self.urgent_started < MOST_URGENT
+        !self.urgent.is_empty() && self.urgent_started + self.resting.len() < MOST_URGENT
     }
 
     /// One report at a time goes out even under load, so that none waits for ever.
     fn can_start_report(&self) -> bool {
-        !self.reports.is_empty() && self.reports_started < if self.urgent.is_empty() { MOST_REPORTS } else { 1 }
+        let most = if self.urgent.is_empty() { MOST_REPORTS } else { 1 };
+        !self.reports.is_empty() && self.reports_started < most && self.resting.len() < MOST_REPORTS
+    }
+
+    pub(super) fn has_urgent(&self) -> bool {
+        self.entries.values().any(|entry| entry.turn.is_some())
     }
 
     /// Ends a started job or, given the least that the server asked for, tries it again later.
@@ -194,12 +203,35 @@ impl Writes {
             let wait = FIRST_RETRY.saturating_mul(1 << failures.min(16)).min(LONGEST_RETRY).max(least);
             self.entries.insert(job.clone(), Entry { turn, state: State::Delayed, failures: failures + 1 });
             self.delayed.set(job.clone(), now + wait);
+            self.resting.extend((!least.is_zero()).then(|| now + least));
         } else if let Some(at) = again {
             self.add(job.clone(), turn, at, now);
         }
     }
 
     pub(super) fn deadline(&self, now: Instant) -> Option<Instant> {
-        if self.can_start_urgent() || self.can_start_report() { Some(self.open_at(now)) } else { self.delayed.next() }
+        if self.can_start_urgent() || self.can_start_report() {
+            Some(self.open_at(now))
+        } else {
+            self.delayed.next().into_iter().chain(self.resting.iter().copied()).min()
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use muster_engine::PodId;
+
+    use super::*;
+
+    #[test]
+    fn a_server_that_asks_for_a_second_gets_one_round_of_requests_in_each() {
+        let (mut writes, start, second) = (Writes::default(), Instant::now(), Duration::from_secs(1));
+        (0..1000).for_each(|pod| writes.urgent(Job::Bind(PodId(pod)), Turn::first(0), start));
+        for now in [start, start + second] {
+            let refuse_next = || writes.start_next(now).map(|job| writes.finish(&job, Some(second), now));
+            assert_eq!(std::iter::from_fn(refuse_next).count(), MOST_URGENT);
+            assert_eq!(writes.deadline(now), Some(now + second));
+        }
     }
 }

@@ -79,10 +79,25 @@ impl Dispatcher {
             }
         }
         let placements = tally(pods.iter().filter_map(|(group, pod)| Some((*group, &**pod.occupies()?))));
+        let backoff = match unit {
+            Unit::Pod(id) => self.pods[&id].backoff,
+            Unit::Group(id) => self.groups[&id].backoff,
+        };
+        let unserved = pods.first().and_then(|(_, pod)| self.unserved(&pod.view.sub_cluster));
+        let unbound = pods.iter().filter(|(_, pod)| pod.seat.is_some() && pod.bound_to().is_none());
         let (verdict, message) = match self.request_of(&Topic::Unit(unit)) {
+            // A search would find room, but that is not what it lacks.
+            Some(_) if backoff.pending(self.now).is_some() => (Verdict::Blocked, self.message(unit)),
+            Some(_) if let Some(reason) = unserved => (Verdict::Blocked, reason.to_string()),
             Some(_) => (Verdict::Unspecified, self.message(unit)),
             None if pods.is_empty() => (Verdict::Blocked, "none of its pods exists yet".into()),
             None if pods.iter().any(|(_, pod)| pod.is_unplaced()) => (Verdict::Blocked, self.message(unit)),
+            None if let Some(reason) = unbound.clone().find_map(|(_, pod)| pod.reason.as_ref()) => {
+                (Verdict::Blocked, reason.to_string())
+            }
+            None if unbound.count() > 0 => {
+                (Verdict::Fits, "it has its nodes, and waits for volumes or to be bound".into())
+            }
             None => (Verdict::Placed, "none of its pods waits".into()),
         };
         let queue = self.queue.place_of(unit).map(|(sub_cluster, ahead, length)| QueuePlace {

@@ -95,7 +95,7 @@ impl Dispatcher {
             let pod = variants.keep(pod);
             group.pods = (0..count).map(|_| Pod { id: PodId(self.next_serial()), ..pod }).collect();
             let claim = if let Readiness::Blocked(reason) = readiness { Some(reason) } else { None };
-            if let Some(reason) = view.obstacle.or(claim) {
+            if let Some(reason) = view.obstacle.or(claim).or(self.unserved(&view.sub_cluster)) {
                 explanation.message = Reason::Child(group.name.clone(), Arc::clone(&reason)).to_string();
                 explanation.set_verdict(Verdict::Blocked);
             }

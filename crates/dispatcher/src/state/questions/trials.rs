@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use muster_engine::{Group, Outcome, Refusal, Rule, Shape, Text, Toleration};
+use muster_engine::{Group, Outcome, Refusal, Rule, Shape, ShapeId, Text, Toleration};
 
 use super::facts::chain;
 use crate::reason::count;
@@ -88,7 +88,7 @@ impl Dispatcher {
             let (resources, others): (Vec<_>, Vec<_>) =
                 rules.into_iter().partition(|rule| matches!(rule, Rule::Resource(_)));
             for rule in resources.into_iter().take(MOST_OF_A_SORT).chain(others) {
-                for (cost, about, words, edit) in self.remedies(rule, &shape) {
+                for (cost, about, words, edit) in self.remedies(rule, pod.shape, &shape) {
                     let trial = edited(request, &path, |it| variants.vary_shapes(&mut self.ledger, &mut it.pods, edit));
                     add(cost, &about, words + &whose, trial);
                 }
@@ -98,13 +98,17 @@ impl Dispatcher {
     }
 
     /// The edits to a pod that might get it past a rule: the cost of each, what it is about, and how to say it.
-    fn remedies(&self, rule: &Rule, shape: &Shape) -> Vec<(u64, String, String, Edit)> {
+    fn remedies(&self, rule: &Rule, id: ShapeId, shape: &Shape) -> Vec<(u64, String, String, Edit)> {
         let give_up = |words: String, edit: Edit| (CONSTRAINT, words.clone(), words, edit);
         let without = |what: &str, edit: fn(&mut Shape)| vec![give_up(format!("do without {what}"), Box::new(edit))];
         match rule {
             Rule::Resource(name) if &**name != "pods" => {
                 let asked = shape.requests.get(name).copied().unwrap_or(0);
-                let smaller = (1..8).map(|eighths| (i128::from(asked) * eighths / 8) as i64).filter(|less| *less > 0);
+                let cluster = self.ledger.cluster();
+                let largest = cluster.suitable(id).filter_map(|node| cluster.node(node)?.allocatable.get(name)).max();
+                let whole = i128::from(largest.map_or(0, |largest| asked.min(*largest)));
+                let smaller =
+                    (1..=8).map(|eighths| (whole * eighths / 8) as i64).filter(|less| (1..asked).contains(less));
                 let ask = |less: i64| {
                     let (key, words) = (name.clone(), format!("ask for {} of {name} in each pod", amount(name, less)));
                     let edit =

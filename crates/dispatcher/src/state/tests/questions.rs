@@ -51,6 +51,14 @@ fn only_changes_that_would_work_are_suggested() {
 }
 
 #[test]
+fn a_pod_larger_than_any_node_is_told_the_most_that_it_could_have() {
+    let mut world = World::with([node("n", 8), pod("nine", 9), pod("many", 128)]);
+    for name in ["nine", "many"] {
+        assert_eq!(explain(&mut world, "Pod", name).suggestions, ["ask for 8 of nvidia.com/gpu in each pod"]);
+    }
+}
+
+#[test]
 fn what_needs_no_search_is_answered_without_one() {
     let mut world =
         World::with([rack("a", 2), gang("runs", 2), vec![pod_group("short", 3), member("short", 0, 1)]].concat());

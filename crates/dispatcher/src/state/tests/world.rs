@@ -97,7 +97,7 @@ impl World {
         let mut world = Self {
             rng: fastrand::Rng::with_seed(seed),
             now,
-            dispatcher: Dispatcher::new(Arc::clone(&config), 0, now),
+            dispatcher: Dispatcher::new(Arc::clone(&config), 0, now, jiff::Timestamp::UNIX_EPOCH),
             config: Arc::clone(&config),
             objects: BTreeMap::new(),
             placements: BTreeMap::new(),
@@ -143,7 +143,8 @@ impl World {
     /// Kills the dispatcher, and starts another with two shards.
     pub(super) fn restart(&mut self) {
         self.revision += 1;
-        self.dispatcher = Dispatcher::new(Arc::clone(&self.config), self.revision as i64, self.now);
+        self.dispatcher =
+            Dispatcher::new(Arc::clone(&self.config), self.revision as i64, self.now, jiff::Timestamp::UNIX_EPOCH);
         (self.calls, self.replies, self.shards) = Default::default();
         self.watches = self
             .readers
