@@ -88,7 +88,7 @@ impl Release {
         let mut to_dispatchers = Vec::new();
         for ((name, pod), front) in behind("dispatcher").zip(&mut addresses) {
             to_dispatchers.push(Relay::new(&format!("{front}:7444"), vec![format!("{}:7444", pod.address)]));
-            names.push((format!("muster-{name}.muster-dispatcher"), front));
+            names.push((format!("muster-{name}"), front));
         }
         let (front, replicas) =
             (addresses.next().unwrap(), behind("apiserver").map(|(_, pod)| format!("{}:7443", pod.address)));

@@ -113,13 +113,15 @@ impl Webhook {
     pub async fn register(
         &self,
         client: &Client,
+        mut metadata: Value,
         client_config: impl Fn() -> Value,
     ) -> Result<impl Future<Output = ()>, muster_client::Error> {
+        metadata["name"] = SCHEDULER.into();
         let configuration = move || {
             let webhooks = hooks::webhooks(&self.known.read().policies, &self.settings, &client_config());
             json!({
                 "apiVersion": "admissionregistration.k8s.io/v1", "kind": "MutatingWebhookConfiguration",
-                "metadata": { "name": "muster", "labels": { APP_NAME: SCHEDULER } }, "webhooks": webhooks,
+                "metadata": metadata, "webhooks": webhooks,
             })
         };
         self.ready().await;

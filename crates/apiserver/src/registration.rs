@@ -9,14 +9,18 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use muster_api::Kind;
 use muster_api::meta::Lenient;
 use muster_api::names::{APP_NAME, MUSTER_GROUP, NAMESPACE, SCHEDULER, SCHEDULING_GROUP};
-use muster_client::{Client, Request};
+use muster_client::{Client, Request, segment};
+use muster_store::{Revision, Store};
 use serde_json::{Value, json};
 use tokio::time::Instant;
 
 use crate::discovery::{GroupVersion, version_priority};
 
 const API_SERVICES: &str = "/apis/apiregistration.k8s.io/v1/apiservices";
+const RBAC: &str = "rbac.authorization.k8s.io/v1";
 const STORE: &str = "muster.sh/store";
+/// How far the store had got when a server last registered.
+const REVISION: &str = "muster.sh/revision";
 /// How long the cluster gets to reach this server.
 const PATIENCE: Duration = Duration::from_secs(30);
 
@@ -38,6 +42,13 @@ pub enum Error {
          or if it is gone run `muster unregister`"
     )]
     ServiceTaken { service: String, api_service: String },
+    #[error(
+        "this is an earlier copy of the store that the APIService {0} belongs to. Use the later one, or put a backup \
+         here with `muster restore --replace`"
+    )]
+    Outdated(String),
+    #[error(transparent)]
+    Store(#[from] muster_store::WriteError),
     #[error("Muster did not make the Service {0}; delete it, or run `muster apiserver` with another --service")]
     ForeignService(String),
     #[error("the cluster did not reach this server within {PATIENCE:?}: {0}")]
@@ -45,7 +56,6 @@ pub enum Error {
 }
 
 /// How the cluster reaches this server.
-#[derive(Clone, Debug)]
 pub struct Endpoint {
     /// The Service's name.
     pub service: String,
@@ -55,6 +65,8 @@ pub struct Endpoint {
     pub port: u16,
     /// The identity of the store.
     pub store: String,
+    /// A ClusterRole whose deletion is to take the registration with it.
+    pub owner: Option<String>,
 }
 
 impl Endpoint {
@@ -89,14 +101,29 @@ impl Endpoint {
 pub struct Registration {
     client: Client,
     endpoint: Endpoint,
+    revision: Revision,
+    owner: Option<Value>,
     versions: Vec<(&'static str, &'static str)>,
 }
 
 impl Registration {
     /// Takes out of `kinds` the versions that the cluster already serves by other means. Changes nothing there.
-    pub async fn plan(client: &Client, endpoint: Endpoint, kinds: &mut Vec<Kind>) -> Result<Self, Error> {
-        let mut registration = Self { client: client.clone(), endpoint, versions: Vec::new() };
+    pub async fn plan(
+        client: &Client,
+        endpoint: Endpoint,
+        store: &Store,
+        kinds: &mut Vec<Kind>,
+    ) -> Result<Self, Error> {
         let existing: Value = client.call(Request::get(API_SERVICES)).await?;
+        store.catch_up().await?;
+        let owner = match &endpoint.owner {
+            Some(name) => {
+                Some(client.call::<Value>(Request::get(format!("/apis/{RBAC}/clusterroles/{}", segment(name)))).await?)
+            }
+            None => None,
+        };
+        let revision = store.revision();
+        let mut registration = Self { client: client.clone(), endpoint, revision, owner, versions: Vec::new() };
         for GroupVersion { group, version, .. } in GroupVersion::all(kinds) {
             let name = format!("{version}.{group}");
             match existing["items"].items().iter().find(|it| it["metadata"]["name"] == name) {
@@ -105,6 +132,9 @@ impl Registration {
                 }
                 Some(other) if !registration.endpoint.owns(other) => {
                     tracing::info!("the cluster serves {group}/{version} itself")
+                }
+                Some(own) if own["metadata"]["annotations"][REVISION].text().parse().ok() > Some(revision) => {
+                    return Err(Error::Outdated(name));
                 }
                 _ => registration.versions.push((group, version)),
             }
@@ -119,7 +149,7 @@ impl Registration {
 
     /// Registers this server, whose certificate this authority has signed. Returns once requests get through.
     pub async fn register(&self, authority: &str) -> Result<(), Error> {
-        let Endpoint { service, host, port, store } = &self.endpoint;
+        let Endpoint { service, host, port, store, .. } = &self.endpoint;
         if let Some(host) = host {
             if self.client.find::<Value>(&format!("/api/v1/namespaces/{NAMESPACE}")).await?.is_none() {
                 self.ensure("/api/v1/namespaces", NAMESPACE, json!({ "apiVersion": "v1", "kind": "Namespace" }), None)
@@ -144,7 +174,7 @@ impl Registration {
             }
             let object = json!({
                 "apiVersion": "apiregistration.k8s.io/v1", "kind": "APIService",
-                "metadata": { "annotations": { STORE: store } }, "spec": spec,
+                "metadata": { "annotations": { STORE: store, REVISION: self.revision.to_string() } }, "spec": spec,
             });
             self.ensure(API_SERVICES, &name, object, existing).await?;
             self.await_traffic(group, version).await
@@ -166,6 +196,17 @@ impl Registration {
             self.client.send(Request::merge(path, &patch)).await?;
         }
         Ok(())
+    }
+
+    /// What marks an object as part of the registration.
+    pub fn metadata(&self) -> Value {
+        let owner = self.owner.as_ref().map(|role| {
+            let (name, uid) = (&role["metadata"]["name"], &role["metadata"]["uid"]);
+            json!([{ "apiVersion": RBAC, "kind": "ClusterRole", "name": name, "uid": uid }])
+        });
+        let mut metadata = json!({ "labels": { APP_NAME: SCHEDULER } });
+        metadata.set("ownerReferences", owner.into());
+        metadata
     }
 
     /// Whether this is the server of the cluster's Muster installation, and not one that only adds some kinds.
@@ -224,7 +265,8 @@ impl Registration {
         existing: Option<Value>,
     ) -> Result<(), Error> {
         let metadata = &mut object["metadata"];
-        (metadata["name"], metadata["labels"]) = (name.into(), json!({ APP_NAME: SCHEDULER }));
+        json_patch::merge(metadata, &self.metadata());
+        metadata["name"] = name.into();
         metadata.set("uid", existing.unwrap_or_default()["metadata"]["uid"].take());
         self.client.send(Request::apply(&format!("{collection}/{name}"), &object)).await?;
         Ok(())
@@ -278,7 +320,7 @@ mod tests {
             json!({ "metadata": metadata, "spec": { "service": { "namespace": NAMESPACE, "name": name } } })
         };
         let api_services: Vec<_> = api_services.iter().map(api_service).collect();
-        Endpoint { service: "muster".into(), host: None, port: 1, store: "ours".into() }
+        Endpoint { service: "muster".into(), host: None, port: 1, store: "ours".into(), owner: None }
             .check_service(service, &api_services)
     }
 

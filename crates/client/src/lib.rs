@@ -56,6 +56,13 @@ impl Error {
         }
     }
 
+    /// Whether it is the kind that was not found, and not an object. For a moment after it starts, kube-apiserver says
+    /// that of aggregated kinds.
+    pub fn is_unserved(&self) -> bool {
+        let words = ["the server could not find the requested resource", "404 Not Found"];
+        matches!(self, Self::Refused { code: 404, message, .. } if words.contains(&message.as_str()))
+    }
+
     /// How long the server asked us to wait.
     pub fn retry_after(&self) -> Duration {
         match self {

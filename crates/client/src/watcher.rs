@@ -222,10 +222,11 @@ impl<T: DeserializeOwned> Watcher<T> {
         }
         self.pause = (self.pause * 2).clamp(FIRST_PAUSE, LONGEST_PAUSE).max(error.retry_after().min(ABSENT_PAUSE / 2));
         match error.code() {
-            Some(404) if self.optional => {
+            // Objects are not given up for a moment's absence, such as when kube-apiserver starts.
+            Some(404) if self.optional && (self.known.is_empty() || self.pause >= LONGEST_PAUSE) => {
                 self.lists += 1;
                 self.finish_list(changes);
-                self.pause = ABSENT_PAUSE;
+                self.pause = if self.installs.is_some() { ABSENT_PAUSE } else { self.pause };
             }
             // Our place is too old, or from the future because the server's store was replaced.
             Some(410) => {}

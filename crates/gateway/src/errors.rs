@@ -50,6 +50,9 @@ fn brief(message: &str) -> &str {
 
 /// Passes on what the cluster said.
 pub(crate) fn from_cluster(error: Error) -> Status {
+    if error.is_unserved() {
+        return not_yet("the cluster does not serve Muster's kinds just now");
+    }
     let Error::Refused { code: http, message, retry_after } = error else {
         return Status::unavailable(format!("cannot reach the cluster: {error}"));
     };

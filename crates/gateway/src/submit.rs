@@ -139,7 +139,11 @@ pub(crate) async fn delete(
             );
         }
         let failures = join_all(calls).await.into_iter().filter_map(std::result::Result::err);
-        failures.filter(|error| !matches!(error.code(), Some(404 | 409))).map(Err).next().unwrap_or(Ok(()))?;
+        failures
+            .filter(|error| error.is_unserved() || !matches!(error.code(), Some(404 | 409)))
+            .map(Err)
+            .next()
+            .unwrap_or(Ok(()))?;
     }
     Ok(())
 }

@@ -3,7 +3,7 @@
 use std::fs::File;
 use std::io::{self, Write};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, anyhow};
 use muster_client::Request;
 use muster_store::Backup;
 
@@ -22,7 +22,9 @@ pub(crate) async fn backup(args: cli::Backup) -> Result<()> {
     // An earlier backup is replaced only by one that can be read.
     let Backup { values, revision, .. } = Backup::read(&*file)?;
     if args.file == *"-" {
-        io::stdout().write_all(&file)?
+        // Here a reader that has had enough is a failure too.
+        let written = io::stdout().write_all(&file).and_then(|()| io::stdout().flush());
+        written.map_err(|error| anyhow!("cannot write the backup: {error}"))?
     } else {
         muster_pki::write_private(&args.file, file)?
     }

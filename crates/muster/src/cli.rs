@@ -206,6 +206,9 @@ pub(crate) struct Apiserver {
     /// That Service exists already, and leads here from this port
     #[arg(long, value_name = "PORT", conflicts_with = "advertise")]
     pub service_port: Option<u16>,
+    /// A ClusterRole whose deletion is to take the APIServices and the webhook with it
+    #[arg(long, value_name = "NAME")]
+    pub owner: Option<String>,
     /// Serve only these API versions, such as scheduling.k8s.io/v1beta1 [default: all that the cluster lacks]
     #[arg(long, value_name = "GROUP/VERSION", value_delimiter = ',')]
     pub serve: Vec<String>,

@@ -4,6 +4,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow};
+use futures::FutureExt;
+use futures::future::{OptionFuture, join};
 use muster_admission::{Settings, Webhook};
 use muster_api::Kind;
 use muster_apiserver::registration::{Endpoint, Registration};
@@ -73,7 +75,7 @@ impl Extension {
     /// Serves those of the kinds that the cluster lacks.
     pub(crate) async fn start(client: &Client, offer: Offer) -> Result<Self> {
         let Offer { store, mut kinds, webhook, listener, credentials, endpoint } = offer;
-        let registration = Registration::plan(client, endpoint, &mut kinds).await?;
+        let registration = Registration::plan(client, endpoint, &store, &mut kinds).await?;
         let (webhook_path, reviewer) = (webhook_path(&store).await?, Arc::clone(&webhook));
         let served =
             muster_apiserver::Webhook { path: webhook_path.clone(), review: Box::new(move |it| reviewer.review(it)) };
@@ -93,15 +95,19 @@ impl Extension {
         let authority = self.credentials.current().authority.clone();
         let client_config =
             || self.registration.client_config(&self.webhook_path, &self.credentials.current().authority);
+        let served = CancellationToken::new();
         let register = async {
             self.registration.register(&authority).await?;
-            let hooking = self.registration.is_principal().then(|| self.webhook.register(&self.client, client_config));
-            futures::future::OptionFuture::from(hooking).await.transpose().context("cannot register the webhook")
+            // Only now can the policies be listed.
+            served.cancel();
+            let metadata = self.registration.metadata();
+            let hooking =
+                self.registration.is_principal().then(|| self.webhook.register(&self.client, metadata, client_config));
+            OptionFuture::from(hooking).await.transpose().context("cannot register the webhook")
         };
         let serve = async {
             let Some(upkeep) = stop.run_until_cancelled(register).await.transpose()? else { return Ok(()) };
-            let upkeep =
-                futures::future::join(futures::future::OptionFuture::from(upkeep), self.follow_renewals(&authority));
+            let upkeep = join(OptionFuture::from(upkeep), self.follow_renewals(&authority));
             tokio::select! {
                 outcome = work => outcome,
                 _ = upkeep => Ok(()),
@@ -110,7 +116,7 @@ impl Extension {
         tokio::select! {
             outcome = serve => outcome,
             outcome = self.api.failure() => outcome,
-            () = self.webhook.follow(&self.client) => Ok(()),
+            () = served.cancelled().then(|()| self.webhook.follow(&self.client)) => Ok(()),
         }
     }
 
@@ -140,10 +146,13 @@ impl Extension {
 
 /// It is a secret that all replicas share.
 async fn webhook_path(store: &Store) -> Result<String> {
-    let fresh = format!("/admit/{}", uuid::Uuid::new_v4());
-    match store.write(WEBHOOK_PATH_KEY, None, Some(fresh.into())).await {
-        Ok(_) | Err(WriteError::Conflict) => {}
-        Err(error) => return Err(error.into()),
+    loop {
+        if let Some(stored) = store.get(WEBHOOK_PATH_KEY) {
+            return Ok(String::from_utf8(stored.value.to_vec())?);
+        }
+        match store.write(WEBHOOK_PATH_KEY, None, Some(format!("/admit/{}", uuid::Uuid::new_v4()).into())).await {
+            Ok(_) | Err(WriteError::Conflict) => {}
+            Err(error) => return Err(error.into()),
+        }
     }
-    Ok(String::from_utf8(store.get(WEBHOOK_PATH_KEY).context("the store has lost a key")?.value.to_vec())?)
 }

@@ -39,7 +39,8 @@ pub(crate) async fn apiserver(args: cli::Apiserver, stop: CancellationToken) -> 
             Some(port) => (port, None),
             None => (listener.local_addr()?.port(), Some(args.advertise.clone())),
         };
-        let endpoint = Endpoint { service: args.service, host, port, store: store.identity().into() };
+        let endpoint =
+            Endpoint { service: args.service, host, port, store: store.identity().into(), owner: args.owner };
         let names = [&*endpoint.certificate_name(), &args.advertise, &args.listen.ip().to_string()];
         let credentials = own_credentials(args.tls, || data.context("give --tls")?.api_credentials(&names))?;
         ensure!(!credentials.current().authority.is_empty(), "--tls needs a ca.crt, for the cluster to trust");

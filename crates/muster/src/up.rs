@@ -65,7 +65,7 @@ async fn on_cluster(
 ) -> Result<()> {
     let listener = listen_near(API_ADDRESS).await?;
     let (service, host, port) = (SERVICE.into(), Some("localhost".into()), listener.local_addr()?.port());
-    let endpoint = Endpoint { service, host, port, store: store.identity().into() };
+    let endpoint = Endpoint { service, host, port, store: store.identity().into(), owner: None };
     let credentials = data.api_credentials(&[&endpoint.certificate_name(), "localhost", "127.0.0.1"])?.into();
     let offer = Offer {
         store,

@@ -43,7 +43,7 @@ pub fn dispatcher_endpoint(address: &str, credentials: &Credentials) -> Result<E
         .ca_certificate(Certificate::from_pem(&credentials.authority))
         .identity(Identity::from_pem(&credentials.certificate, &credentials.key));
     Endpoint::from_shared(format!("https://{address}"))?
-        .connect_timeout(patience)
+        .connect_timeout(2 * HEARTBEAT)
         .http2_keep_alive_interval(patience)
         .keep_alive_timeout(patience)
         .tls_config(tls)

@@ -31,8 +31,9 @@ const FIRST_REVISION: Revision = 1;
 /// Every value is in memory anyway, and sled shares it for as long as it keeps the page. A page that it dropped and
 /// read again would be a second copy.
 const CACHE_BYTES: u64 = 1 << 40;
-/// sled does not get over a failed write, so writes stop while there is still room for its own.
-const RESERVE_BYTES: u64 = 32 << 20;
+/// sled does not get over a failed write, so writes stop while there is still room for its own. Creates stop
+/// first, so that what is there can still be finished and deleted.
+const RESERVE_BYTES: [u64; 2] = [32 << 20, 8 << 20];
 
 /// A value as sled holds it.
 #[derive(Debug, PartialEq, Eq)]
@@ -144,10 +145,10 @@ impl Disk {
         Ok(Contents { identity, revision, entries })
     }
 
-    pub(crate) fn has_room_for(&self, events: &[Event]) -> bool {
-        let bytes: usize = events.iter().filter_map(|event| Some(event.after.as_ref()?.value.len())).sum();
+    /// Whether there is room to create keys, and whether there is room to write at all.
+    pub(crate) fn has_room_for(&self, bytes: usize) -> [bool; 2] {
         let free = rustix::fs::fstatvfs(&self.log).map_or(u64::MAX, |disk| disk.f_bavail.saturating_mul(disk.f_frsize));
-        free > RESERVE_BYTES + 4 * bytes as u64
+        RESERVE_BYTES.map(|reserve| free > reserve + 4 * bytes as u64)
     }
 
     /// Writes all of `events` or none, and returns once they would survive a loss of power.

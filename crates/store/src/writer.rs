@@ -38,11 +38,16 @@ fn run(mut disk: Disk, shared: &Shared, mut inbox: mpsc::Receiver<(Write, Reply)
     let mut requests = Vec::new();
     // After a failure, what the disk holds is unknown.
     while shared.failure.get().is_none() && inbox.blocking_recv_many(&mut requests, LARGEST_BATCH) > 0 {
+        let [may_create, may_write] =
+            disk.has_room_for(requests.iter().filter_map(|(it, _)| it.value.as_ref()).map(Vec::len).sum());
+        let is_too_much = |(write, _): &mut (Write, Reply)| {
+            !may_write || (!may_create && write.expected.is_none() && shared.state.read().get(&write.key).is_none())
+        };
+        requests.extract_if(.., is_too_much).for_each(|(_, reply)| _ = reply.send(Err(WriteError::Full)));
         let decided = decide(&shared.state.read(), requests.drain(..));
         let events: Vec<Event> = decided.iter().filter_map(|(_, event)| event.clone()).collect();
         let outcome = match events.is_empty() {
             true => Ok(()),
-            false if !disk.has_room_for(&events) => Err(WriteError::Full),
             false => disk.commit(&events).map(|()| shared.apply(events)).map_err(|error| shared.fail(error)),
         };
         // Conflicts wait for the commit too, so that a caller who retries reads what it lost to.

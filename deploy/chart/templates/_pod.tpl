@@ -11,7 +11,7 @@ app.kubernetes.io/component: {{ . }}
 {{- define "muster.dispatchers" -}}
 {{- $options := list }}
 {{- range until (int .Values.dispatcher.replicas) }}
-{{- $options = append $options (printf "--dispatcher=muster-dispatcher-%d.muster-dispatcher:7444" .) }}
+{{- $options = append $options (printf "--dispatcher=muster-dispatcher-%d:7444" .) }}
 {{- end }}
 {{- toJson $options }}
 {{- end }}

@@ -1,5 +1,7 @@
 {{- $etcd := .Values.store.etcd }}
-{{- $args := list "--tls=/etc/muster/tls" "--service-port=7443" }}
+{{- $args := list "--tls=/etc/muster/tls" "--service-port=7443" "--owner=muster-apiserver" }}
+{{- /* While the store moves, the Service must not lead to pods of both. */}}
+{{- $store := dict "muster.sh/store" (ternary "sled" (sha256sum $etcd.prefix | trunc 8 | print "etcd-") (empty $etcd.endpoints)) }}
 {{- $secrets := dict "tls" "muster-apiserver-tls" }}
 {{- $claim := "" }}
 {{- if $etcd.endpoints }}
@@ -42,7 +44,7 @@ spec:
   selector:
     matchLabels: {{- include "muster.labels" "apiserver" | nindent 6 }}
   template:
-    {{- $pod := dict "root" . "role" "apiserver" "port" 7443 "args" $args "secrets" $secrets "claim" $claim }}
+    {{- $pod := dict "root" . "role" "apiserver" "port" 7443 "args" $args "secrets" $secrets "claim" $claim "labels" $store }}
     {{- include "muster.pod" (set $pod "resources" .Values.apiserver.resources) | nindent 4 }}
 ---
 apiVersion: v1
@@ -50,6 +52,8 @@ kind: Service
 metadata:
   name: muster-apiserver
 spec:
-  selector: {{- include "muster.labels" "apiserver" | nindent 4 }}
+  selector:
+    {{- include "muster.labels" "apiserver" | nindent 4 }}
+    {{- toYaml $store | nindent 4 }}
   ports:
     - { name: https, port: 7443, targetPort: main }

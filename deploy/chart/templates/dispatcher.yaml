@@ -13,14 +13,16 @@ spec:
     {{- $pod := dict "root" . "role" "dispatcher" "port" 7444 "resources" .Values.dispatcher.resources }}
     {{- $_ := set $pod "args" (list "--tls=/etc/muster/tls") }}
     {{- include "muster.pod" (set $pod "secrets" (dict "tls" "muster-dispatcher-tls")) | nindent 4 }}
+{{- range until (int .Values.dispatcher.replicas) }}
 ---
+# Not a headless one, since DNS would go on giving a replaced pod's address.
 apiVersion: v1
 kind: Service
 metadata:
-  name: muster-dispatcher
+  name: muster-dispatcher-{{ . }}
 spec:
-  clusterIP: None
   publishNotReadyAddresses: true
-  selector: {{- include "muster.labels" "dispatcher" | nindent 4 }}
+  selector: { statefulset.kubernetes.io/pod-name: muster-dispatcher-{{ . }} }
   ports:
     - { name: grpc, port: 7444, targetPort: main }
+{{- end }}

@@ -15,6 +15,7 @@ metadata:
   - apiGroups: [kupid.gardener.cloud]
     resources: [clusterpodschedulingpolicies, podschedulingpolicies]
     verbs: [list, watch]
+  - { apiGroups: [rbac.authorization.k8s.io], resources: [clusterroles], resourceNames: [muster-apiserver], verbs: [get] }
   - { apiGroups: [apiregistration.k8s.io], resources: [apiservices], verbs: [get, list] }
   - apiGroups: [apiregistration.k8s.io]
     resources: [apiservices]

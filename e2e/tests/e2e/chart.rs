@@ -61,10 +61,12 @@ fn the_charts_rights_are_enough_and_uninstalling_leaves_no_namespace_stuck() {
     }
     cluster.binds("j-", 2);
     cluster.add([pool(), to_the_pool(), trigger("s", "Planning"), pod("set", 0).with(in_set("s"))]);
-    cluster.admitted(&ml_pod("in"), is_steered);
+    let is_applied = || is_steered(&cluster.call("POST", &format!("{PODS}?dryRun=All"), &ml_pod("in")).json());
+    wait_within(Duration::from_secs(30), "the policy applies", || is_applied().then_some(()));
     until("there is a preview", || !cluster.list(&collection(&plan("", []))).is_empty());
     cluster.add([storage_class("local", "kubernetes.io/no-provisioner"), storage_class("made", "csi.example.com")]);
     cluster.add([local_volume("v", "local", "a0"), claim("c1", "local"), claim("c2", "made")]);
+    cluster.patch("/api/v1/persistentvolumes/v/status", &json!({ "status": { "phase": "Available" } }));
     cluster.add([pod("m1", 0).with(mounting("c1")), pod("m2", 0).with(mounting("c2"))]);
     until("the volume is claimed", || cluster.get("/api/v1/persistentvolumes/v")["spec"]["claimRef"].is_object());
     until("the claim has a node", || cluster.get(&path(&claim("c2", "")))["metadata"]["annotations"].is_object());

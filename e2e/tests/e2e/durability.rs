@@ -105,7 +105,11 @@ fn a_full_disk_refuses_writes_until_there_is_room_again() {
     let refusal = cluster.call("POST", GROUPS, &pod_group("during", 1));
     assert_eq!((refusal.code, refusal.json()["message"].text()), (507, "the store has no room left"));
     assert!(uids(&api).keys().eq(["before"]));
-    std::fs::remove_file(ballast).unwrap();
+    let ballast = File::options().write(true).open(ballast).unwrap();
+    ballast.set_len(48 << 20).unwrap();
+    assert_eq!(api.call("POST", GROUPS, &pod_group("during", 1)).code, 507);
+    api.patch(&format!("{GROUPS}/before"), &labelled("still", "changeable"));
+    ballast.set_len(0).unwrap();
     api.create(&padded("after", 100_000));
     assert!(uids(&api).keys().eq(["after", "before"]));
 }
@@ -121,7 +125,7 @@ fn a_lost_store_stops_start_up_and_backups_move_it_to_etcd_and_back() {
     run("backup first.bak --kubeconfig=kubeconfig").unwrap();
     let lost = cluster.create(&pod_group("lost", 1))["metadata"]["resourceVersion"].take();
     up.kill();
-    std::fs::remove_dir_all(cluster.path("api/store")).unwrap();
+    std::fs::rename(cluster.path("api/store"), cluster.path("earlier")).unwrap();
     assert!(run("up --kubeconfig=kubeconfig --data-dir=api").unwrap_err().contains("`muster restore`"));
 
     let etcd = Etcd::start("");
@@ -130,10 +134,15 @@ fn a_lost_store_stops_start_up_and_backups_move_it_to_etcd_and_back() {
     assert!(run(&format!("restore first.bak {on_etcd}")).unwrap_err().contains("give --replace"));
     run(&format!("backup second.bak {on_etcd}")).unwrap();
     run("restore second.bak --data-dir=api").unwrap();
-    let _up = cluster.up("api");
+    let mut up = cluster.up("api");
     assert_eq!((uids(&cluster), cluster.placed("").len()), (groups, running));
     let first = cluster.watch(&format!("{GROUPS}?watch=1&resourceVersion={}", lost.text()), &[]).next().unwrap();
     assert_eq!(first["object"]["code"], 410);
     cluster.placed("").keys().for_each(|pod| cluster.finish(pod, "Succeeded"));
     cluster.binds("", 4);
+
+    up.kill();
+    std::fs::remove_dir_all(cluster.path("api/store")).unwrap();
+    std::fs::rename(cluster.path("earlier"), cluster.path("api/store")).unwrap();
+    assert!(run("up --kubeconfig=kubeconfig --data-dir=api").unwrap_err().contains("an earlier copy"));
 }

@@ -69,6 +69,9 @@ async fn etcds_limits_have_errors_of_their_own_and_a_store_that_is_deleted_fails
     for size in [1_700_000, 3_000_000] {
         assert_eq!(store.write("large", None, Some(vec![0; size])).await, Err(WriteError::TooLarge));
     }
+    let mut backup = store.backup();
+    backup.values.insert("large".into(), vec![0; 1_700_000]);
+    assert!(site.location("a").restore(&backup, true).await.unwrap_err().to_string().contains("does not take large"));
     let mut keys = (0..100).map(|index| index.to_string());
     let refusal = loop {
         if let Err(refusal) = store.write(&keys.next().unwrap(), None, Some(vec![0; 1 << 20])).await {

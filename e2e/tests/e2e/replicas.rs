@@ -20,7 +20,7 @@ fn on_etcd(etcd: &Etcd) -> Release {
 fn replicas_serve_as_one_and_namespaces_wait_only_while_all_are_down() {
     let mut etcd = Etcd::start("");
     let mut release = on_etcd(&etcd);
-    release.cluster.start_controllers("namespace");
+    release.cluster.start_controllers("namespace,garbagecollector");
     let [one, two] = ["apiserver-0", "apiserver-1"].map(|name| {
         let address = format!("{}:7443", release.pods[name].address);
         release.cluster.connect_to_replica(&address, &release.path(name, "/etc/muster/tls/ca.crt"))
@@ -51,6 +51,15 @@ fn replicas_serve_as_one_and_namespaces_wait_only_while_all_are_down() {
     until("none is not", || release.cluster.get("/api/v1/namespaces/second")["status"]["conditions"].is_array());
     release.start("apiserver-0");
     until("it goes on recovery", || release.cluster.code("/api/v1/namespaces/second") == 404);
+
+    // As when the chart is removed without its hook.
+    release.cluster.kubectl("delete clusterrole muster-apiserver");
+    let registered = || {
+        release
+            .cluster
+            .kubectl("get apiservices,mutatingwebhookconfigurations -l app.kubernetes.io/name=muster -o name")
+    };
+    until("the registration goes too", || registered().is_empty());
 }
 
 #[test]

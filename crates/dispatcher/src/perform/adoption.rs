@@ -7,7 +7,7 @@ use muster_client::{Client, Key, Object, Request};
 use muster_engine::Text;
 use serde_json::{Value, json};
 
-use super::{judge, judge_creation, namespaced};
+use super::{judge, namespaced};
 use crate::observe::MADE_FOR;
 use crate::state::{Subject, Written};
 use crate::view::{GroupApi, Made, OwnerKey};
@@ -42,7 +42,7 @@ pub(super) async fn make(client: &Client, api: GroupApi, name: &Text, group: &Ma
         }
         client.send(Request::apply(&path(api, "podgroups", namespace, name), &object).metadata_only()).await
     };
-    judge_creation(write.await)
+    judge(write.await)
 }
 
 /// A group's Workload, and the group.

@@ -50,7 +50,7 @@ async fn store(client: &Client, name: &str, spec: &PlacementSpec) -> Result<Writ
         Err(Error::Refused { code: 410, message, .. }) => {
             Err(Deposed(message.rsplit(' ').next().and_then(|latest| latest.parse().ok()).unwrap_or(spec.epoch)))
         }
-        outcome => Ok(judge_creation(outcome)),
+        outcome => Ok(judge(outcome)),
     }
 }
 
@@ -152,17 +152,13 @@ fn judge<T>(outcome: Result<T, Error>) -> Written {
     match outcome {
         Ok(_) => Written::Done,
         Err(Error::Unanswered(_)) => Written::Unknown,
+        Err(error) if error.is_unserved() => Written::Unknown,
         Err(Error::Refused { code: 404 | 409, .. }) => Written::Stale,
         Err(error) if error.is_transient() => {
             Written::Failed { error: error.to_string(), retry_after: error.retry_after() }
         }
         Err(error) => Written::Refused(error.to_string()),
     }
-}
-
-/// Here a 404 means that the API is not registered at the moment.
-fn judge_creation<T>(outcome: Result<T, Error>) -> Written {
-    if outcome.as_ref().is_err_and(|error| error.code() == Some(404)) { Written::Unknown } else { judge(outcome) }
 }
 
 async fn bind(client: &Client, pod: &Subject, node: &str, dry_run: bool) -> Written {

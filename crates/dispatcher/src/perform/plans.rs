@@ -14,7 +14,7 @@ use muster_proto::planner::schedule_planner_client::SchedulePlannerClient;
 use serde_json::json;
 use tonic::transport::Endpoint;
 
-use super::{judge, judge_creation, namespaced, unchanged};
+use super::{judge, namespaced, unchanged};
 use crate::observe::PLANNING;
 use crate::state::{Subject, Written};
 use crate::view::Entries;
@@ -29,7 +29,7 @@ pub(super) async fn write(client: &Client, plan: &Subject, set: &Text, entries: 
         let metadata = json!({ "name": plan.key.name, "labels": { POD_SET: set, MANAGED_BY: SCHEDULER } });
         let object = json!({ "apiVersion": format!("{GROUP}/v1alpha1"), "kind": "SchedulePlan", "metadata": metadata, "spec": spec });
         let collection = format!("{PLANNING}/namespaces/{}/scheduleplans", segment(&plan.key.namespace));
-        return judge_creation(client.send(Request::post(collection, &object).metadata_only()).await);
+        return judge(client.send(Request::post(collection, &object).metadata_only()).await);
     }
     let request = if entries.is_empty() {
         Request::delete_unchanged(path, &plan.version)

@@ -66,6 +66,11 @@ pub(super) async fn load(link: &Link, place: &str, may_create: bool) -> Result<L
 }
 
 pub(super) async fn restore(link: &Link, backup: &Backup) -> Result<(), Status> {
+    // etcd checks the size of a transaction before its condition, which here never holds.
+    if let Some((key, value)) = backup.values.iter().max_by_key(|(_, value)| value.len()) {
+        let trial = link.commit(&[(FORMAT_KEY, -1)], vec![link.put(&[ENTRIES, key].concat(), value.clone())]).await;
+        trial.map_err(|status| Status::aborted(format!("it does not take {key}: {}", status.message())))?;
+    }
     let clearing = vec![link.put(FORMAT_KEY, RESTORING), link.delete(HEAD), link.delete_all(ENTRIES)];
     let began = link.commit(&[], clearing).await?.unwrap_or_default();
     let commit = async |puts| {

@@ -9,7 +9,7 @@ mod wire {
 }
 
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use tokio::task::JoinSet;
 use tonic::{Code, Status};
@@ -19,6 +19,8 @@ use self::link::{Link, TIMEOUT};
 use crate::{Backup, Entry, Event, Limits, OpenError, Revision, Shared, Write, WriteError};
 
 const AFTER_FAILURE: Duration = Duration::from_millis(200);
+/// kube-apiserver keeps its connection to a replica for as long as that lives, however many others could serve.
+const PATIENCE: Duration = Duration::from_secs(60);
 /// As in kube-apiserver.
 const COMPACT_EVERY: Duration = Duration::from_secs(300);
 
@@ -122,8 +124,12 @@ impl Replica {
 
 impl Mirror {
     async fn follow(self, mut position: i64) {
+        let mut failing_since = None;
         while self.shared.failure.get().is_none() {
-            if let Err(status) = self.watch(&mut position).await {
+            if let Err(status) = self.watch(&mut position, &mut failing_since).await {
+                if failing_since.get_or_insert_with(Instant::now).elapsed() > PATIENCE {
+                    self.shared.fail(format!("etcd cannot be reached: {}", status.message()));
+                }
                 tracing::warn!(error = status.message(), "cannot follow etcd; retrying");
                 tokio::time::sleep(AFTER_FAILURE).await;
                 self.link.rotate();
@@ -131,9 +137,10 @@ impl Mirror {
         }
     }
 
-    async fn watch(&self, position: &mut i64) -> Result<(), Status> {
+    async fn watch(&self, position: &mut i64, failing_since: &mut Option<Instant>) -> Result<(), Status> {
         let mut replies = self.link.watch(*position).await?;
         while let Some(reply) = replies.message().await? {
+            *failing_since = None;
             if reply.canceled {
                 return self.reload(position).await;
             }

@@ -8,6 +8,7 @@ use muster_e2e::objects::*;
 use muster_e2e::{Api, Lenient, checker};
 use serde_json::{Value, json};
 
+const JOBS: &str = "/apis/batch/v1/namespaces/default/jobs";
 const RUN_TIME: Duration = Duration::from_secs(2);
 
 pub struct Kubelets {
@@ -31,12 +32,11 @@ impl Kubelets {
         let (mut longest, mut faulty_since, mut whole_since) = (Duration::ZERO, BTreeMap::new(), BTreeMap::new());
         while !over.load(Relaxed) {
             std::thread::sleep(Duration::from_millis(300));
-            let lists =
-                [PODS, "/apis/batch/v1/jobs", "/api/v1/nodes"].map(|path| self.api.call("GET", path, &Value::Null));
-            if lists.iter().any(|reply| reply.code != 200) {
+            let lists = [PODS, JOBS, "/api/v1/nodes"].map(|path| self.api.call("GET", path, &Value::Null).json());
+            if !lists.iter().all(|list| list["items"].is_array()) {
                 continue;
             }
-            let [mut pods, jobs, present] = lists.map(|reply| reply.json());
+            let [mut pods, jobs, present] = lists;
             pods["items"].as_array_mut().unwrap().retain(|pod| pod["status"]["phase"] != "Failed");
             // The Jobs say what the gangs are, even while Muster's API server is down.
             let group = |job: &Value| {
