@@ -41,29 +41,10 @@ dist:
     tar --directory "$target/dist" --owner 0 --group 0 --remove-files -czf "$target/dist/$name.tar.gz" "$name"
     echo "$target/dist/$name.tar.gz"
 
-# Measure the API server beside a CRD on kube-apiserver, and with 100,000 groups
-bench-api *part: install-control-plane
+# Run every benchmark, which takes over an hour, or one of them, or one part of it. docs/performance.md lists them
+bench name="*" *part: install-control-plane install-tools
     cargo build --release --workspace --locked
-    KUBEBUILDER_ASSETS={{ quote(control_plane) }} cargo bench --workspace --locked --bench api -- {{ part }}
-
-# Measure preemption beside kube-scheduler, and what units that cannot fit cost the rest
-bench-contention *part: install-control-plane
-    cargo build --release --workspace --locked
-    KUBEBUILDER_ASSETS={{ quote(control_plane) }} cargo bench --workspace --locked --bench contention -- {{ part }}
-
-# Measure what policies add to a pod create, and automatic gangs to a drain
-bench-adoption *part: install-control-plane
-    cargo build --release --workspace --locked
-    KUBEBUILDER_ASSETS={{ quote(control_plane) }} cargo bench --workspace --locked --bench adoption -- {{ part }}
-
-# Measure the gateway, explanations and tracing
-bench-gateway *part: install-control-plane
-    cargo build --release --workspace --locked
-    KUBEBUILDER_ASSETS={{ quote(control_plane) }} cargo bench --workspace --locked --bench gateway -- {{ part }}
-
-# Measure the engine alone
-bench-engine:
-    cargo bench --workspace --locked --bench search
+    KUBEBUILDER_ASSETS={{ quote(control_plane) }} cargo bench --workspace --locked --bench {{ quote(name) }} -- {{ part }}
 
 # Fuzz each of Muster's own parsers for this many seconds. Needs cargo-fuzz
 fuzz seconds="60":

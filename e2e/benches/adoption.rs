@@ -1,4 +1,4 @@
-//! What policies and automatic gangs cost, on a real control plane. Run it with `just bench-adoption`.
+//! What policies and automatic gangs cost, on a real control plane. Run it with `just bench adoption`.
 
 #![allow(clippy::unwrap_used, reason = "a panic is how a benchmark fails")]
 
@@ -122,5 +122,5 @@ fn jobs() {
 }
 
 fn main() {
-    muster_e2e::run_parts([("policies", || policies(Cluster::with_muster())), ("jobs", jobs)]);
+    muster_e2e::run_parts([("policies", &|| policies(Cluster::with_muster())), ("jobs", &jobs)]);
 }

@@ -1,4 +1,4 @@
-//! Muster's API server beside the same objects as a CRD on kube-apiserver. Run it with `just bench-api`.
+//! Muster's API server beside the same objects as a CRD on kube-apiserver. Run it with `just bench api`.
 
 #![allow(clippy::unwrap_used, reason = "a panic is how a benchmark fails")]
 
@@ -181,5 +181,5 @@ fn at_scale(cluster: &Cluster) {
 }
 
 fn main() {
-    muster_e2e::run_parts([("crd", || beside_a_crd(&Cluster::bare())), ("scale", || at_scale(&Cluster::bare()))]);
+    muster_e2e::run_parts([("crd", &|| beside_a_crd(&Cluster::bare())), ("scale", &|| at_scale(&Cluster::bare()))]);
 }

@@ -1,4 +1,4 @@
-//! A cluster with more work than room, on a real control plane. Run it with `just bench-contention`.
+//! A cluster with more work than room, on a real control plane. Run it with `just bench contention`.
 
 #![allow(clippy::unwrap_used, reason = "a panic is how a benchmark fails")]
 
@@ -75,12 +75,7 @@ fn preemption(mut cluster: Cluster) {
     let ours = measure(&cluster, "muster", json!({ "metadata": { "labels": { "muster.sh/pod-group": "gang" } } }));
     cluster.processes.pop().unwrap().terminate();
 
-    let config = json!({
-        "apiVersion": "kubescheduler.config.k8s.io/v1", "kind": "KubeSchedulerConfiguration",
-        "leaderElection": { "leaderElect": false }, "clientConnection": { "kubeconfig": "kubeconfig", "qps": 5000, "burst": 5000 },
-    });
-    std::fs::write(cluster.path("scheduler.json"), config.to_string()).unwrap();
-    cluster.start_tool("kube-scheduler", "--config=scheduler.json --secure-port=0");
+    cluster.processes.push(cluster.kube_scheduler("default-scheduler"));
     println!("kube-scheduler spends {:.1}x as much", measure(&cluster, "default-scheduler", json!({})) / ours);
 }
 
@@ -118,5 +113,8 @@ fn crowding(cluster: Cluster) {
 }
 
 fn main() {
-    muster_e2e::run_parts([("crowding", || crowding(Cluster::bare())), ("preemption", || preemption(Cluster::bare()))]);
+    muster_e2e::run_parts([
+        ("crowding", &|| crowding(Cluster::bare())),
+        ("preemption", &|| preemption(Cluster::bare())),
+    ]);
 }

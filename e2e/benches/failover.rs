@@ -1,4 +1,4 @@
-//! How long scheduling stops when the leading dispatcher goes. Run it with `just bench-failover`.
+//! How long scheduling stops when the leading dispatcher goes. Run it with `just bench failover`.
 
 #![allow(clippy::unwrap_used, reason = "a panic is how a benchmark fails")]
 

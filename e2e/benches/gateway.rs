@@ -1,4 +1,4 @@
-//! What the gateway, explanations and traces cost, on a real control plane. Run it with `just bench-gateway`.
+//! What the gateway, explanations and traces cost, on a real control plane. Run it with `just bench gateway`.
 
 #![allow(clippy::unwrap_used, reason = "a panic is how a benchmark fails")]
 
@@ -185,5 +185,5 @@ fn tracing() {
 }
 
 fn main() {
-    muster_e2e::run_parts([("latency", latency), ("explain", explanations), ("tracing", tracing)]);
+    muster_e2e::run_parts([("latency", &latency), ("explain", &explanations), ("tracing", &tracing)]);
 }

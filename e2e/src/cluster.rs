@@ -25,6 +25,8 @@ pub struct Cluster {
     pub proxy_authority: Authority,
     /// Signs kube-apiserver's certificate, and users'.
     pub authority: Authority,
+    /// Whether the checker looks at it in the end.
+    pub is_checked: bool,
     port: u16,
     etcd_port: u16,
     /// In the order started. They end in the opposite one.
@@ -69,6 +71,7 @@ impl Cluster {
             guest_token,
             proxy_authority,
             authority,
+            is_checked: true,
             port,
             etcd_port,
             processes: Vec::new(),
@@ -127,6 +130,21 @@ impl Cluster {
         let flags =
             "--kubeconfig=kubeconfig --secure-port=0 --leader-elect=false --kube-api-qps=5000 --kube-api-burst=5000";
         self.start_tool("kube-controller-manager", &format!("{flags} --controllers={controllers}"));
+    }
+
+    /// Runs kube-scheduler under this name, with its rate limit lifted.
+    pub fn kube_scheduler(&self, name: &str) -> Process {
+        let config = json!({
+            "apiVersion": "kubescheduler.config.k8s.io/v1", "kind": "KubeSchedulerConfiguration",
+            "leaderElection": { "leaderElect": false }, "profiles": [{ "schedulerName": name }],
+            "clientConnection": { "kubeconfig": "kubeconfig", "qps": 5000, "burst": 5000 },
+        });
+        std::fs::write(self.path("scheduler.json"), config.to_string()).unwrap();
+        Process::start(
+            self.folder(),
+            "kube-scheduler",
+            tool("kube-scheduler").args(["--config=scheduler.json", "--secure-port=0"]),
+        )
     }
 
     /// Adds a program of the control plane.
@@ -213,7 +231,7 @@ impl Drop for Cluster {
     fn drop(&mut self) {
         // A gang that is being bound just now is partial for a moment.
         let mut faults = Vec::new();
-        for _ in (0..50).take_while(|_| !std::thread::panicking()) {
+        for _ in (0..50).take_while(|_| self.is_checked && !std::thread::panicking()) {
             let groups = self.call("GET", &GROUPS.replace("/namespaces/default", ""), &Value::Null).json();
             faults = checker::faults(&self.get("/api/v1/nodes"), &self.get("/api/v1/pods"), &groups);
             if faults.is_empty() {

@@ -12,6 +12,7 @@ pub mod collector;
 pub mod crd;
 mod etcd;
 pub mod gateway;
+pub mod loads;
 pub mod objects;
 mod process;
 mod relay;
@@ -61,7 +62,7 @@ pub fn median(mut runs: Vec<f64>) -> f64 {
 }
 
 /// Runs the part of a benchmark that the command line names, or else all.
-pub fn run_parts<const N: usize>(parts: [(&str, fn()); N]) {
+pub fn run_parts<const N: usize>(parts: [(&str, &dyn Fn()); N]) {
     let only = std::env::args().nth(1).filter(|argument| !argument.starts_with('-'));
     parts.iter().filter(|(name, _)| only.as_ref().is_none_or(|only| only == name)).for_each(|(_, part)| part());
 }

@@ -9,6 +9,7 @@ mod request;
 mod watcher;
 
 use std::path::Path;
+use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -101,7 +102,7 @@ impl ConfigError {
 #[derive(Clone)]
 pub struct Client {
     inner: kube::Client,
-    server: String,
+    config: Arc<kube::Config>,
     authorization: Option<HeaderValue>,
 }
 
@@ -152,19 +153,24 @@ impl Client {
             config.connect_timeout = Some(CONNECT_TIMEOUT);
             // Callers know which requests are safe to repeat, and what to do between tries.
             config.default_retry = false;
-            let server = config.cluster_url.to_string().trim_end_matches('/').into();
             Ok::<_, Box<dyn std::error::Error + Send + Sync>>(Self {
-                inner: config.try_into()?,
-                server,
+                inner: config.clone().try_into()?,
+                config: config.into(),
                 authorization: None,
             })
         };
         load.await.map_err(|error| ConfigError::new(path, &*error))
     }
 
+    /// Another pool to the same server. A pool's connections are driven by the runtime that made it.
+    pub fn on_this_runtime(&self) -> Result<Self, ConfigError> {
+        let inner = kube::Config::clone(&self.config).try_into().map_err(|error| ConfigError::new("again", &error))?;
+        Ok(Self { inner, ..self.clone() })
+    }
+
     /// The server's URL.
-    pub fn server(&self) -> &str {
-        &self.server
+    pub fn server(&self) -> String {
+        self.config.cluster_url.to_string().trim_end_matches('/').into()
     }
 
     /// Makes one attempt at `request`, and decodes the reply.

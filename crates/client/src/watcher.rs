@@ -5,14 +5,14 @@ use std::marker::PhantomData;
 use std::sync::Arc;
 use std::time::Duration;
 
-use serde::Deserialize;
-use serde::de::{DeserializeOwned, IgnoredAny};
+use serde::de::{DeserializeOwned, IgnoredAny, MapAccess, Visitor};
+use serde::{Deserialize, Deserializer};
 use serde_json::value::RawValue;
 use tokio::sync::watch;
 
 use crate::{Client, Error, Events, Request, decode, segment};
 
-const PAGE: usize = 2000;
+const PAGE: usize = 500;
 const FIRST_PAUSE: Duration = Duration::from_millis(50);
 const LONGEST_PAUSE: Duration = Duration::from_secs(5);
 const ABSENT_PAUSE: Duration = Duration::from_secs(60);
@@ -242,7 +242,7 @@ impl<T: DeserializeOwned> Watcher<T> {
         let page: Page<'_> = serde_json::from_slice(&bytes).map_err(|error| Error::unanswered(&error))?;
         self.lists += u32::from(token.is_empty());
         for item in page.items.unwrap_or_default() {
-            self.put(decode::<Header>(item)?.metadata.key(), item, changes);
+            self.put(Place::of(item)?.key(), item, changes);
         }
         (self.version, self.pause) = (page.metadata.resource_version, Duration::ZERO);
         if page.metadata.token.is_empty() {
@@ -260,7 +260,7 @@ impl<T: DeserializeOwned> Watcher<T> {
     }
 
     fn handle(&mut self, kind: &str, object: &RawValue, changes: &mut Vec<Change<T>>) -> Result<(), Error> {
-        let Header { metadata } = decode(object)?;
+        let metadata = Place::of(object)?;
         match kind {
             "ADDED" | "MODIFIED" => self.put(metadata.key(), object, changes),
             "DELETED" => changes.extend(self.known.remove_entry(&metadata.key()).map(|(key, _)| Change::Delete(key))),
@@ -286,9 +286,22 @@ struct Page<'a> {
     items: Option<Vec<&'a RawValue>>,
 }
 
-#[derive(Deserialize)]
-struct Header {
-    metadata: Place,
+/// Takes an object's `metadata`, and reads no further.
+struct Peek<'a>(&'a mut Option<Place>);
+
+impl<'de> Visitor<'de> for Peek<'_> {
+    type Value = ();
+
+    fn expecting(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str("an object")
+    }
+
+    fn visit_map<A: MapAccess<'de>>(self, mut fields: A) -> Result<(), A::Error> {
+        while fields.next_key::<&str>()?.is_some_and(|name| name != "metadata") {
+            fields.next_value::<IgnoredAny>()?;
+        }
+        fields.next_value().map(|place| *self.0 = Some(place))
+    }
 }
 
 /// The metadata that the server itself writes, on an object or a list.
@@ -303,6 +316,13 @@ struct Place {
 }
 
 impl Place {
+    fn of(object: &RawValue) -> Result<Self, Error> {
+        let mut place = None;
+        // This fails if anything follows, which by then does not matter.
+        let _ = object.deserialize_map(Peek(&mut place));
+        place.ok_or_else(|| Error::Unanswered("an object has no metadata".into()))
+    }
+
     fn key(&self) -> Key {
         Key { namespace: Arc::clone(&self.namespace), name: Arc::clone(&self.name) }
     }

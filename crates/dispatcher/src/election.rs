@@ -16,8 +16,7 @@ use tokio::time::{Instant, sleep, timeout, timeout_at};
 const EPOCH: &str = "muster.sh/epoch";
 
 /// One dispatcher's part in an election.
-#[derive(Clone)]
-pub struct Election {
+pub(crate) struct Election {
     client: Client,
     rules: LeaderElection,
     identity: String,
@@ -28,7 +27,7 @@ type Sighting = Option<(Value, Instant)>;
 
 impl Election {
     /// No two processes may have one identity at a time.
-    pub fn new(client: &Client, rules: &LeaderElection, identity: String) -> Option<Self> {
+    pub(crate) fn new(client: &Client, rules: &LeaderElection, identity: String) -> Option<Self> {
         rules.leader_elect.then(|| Self { client: client.clone(), rules: rules.clone(), identity })
     }
 

@@ -4,10 +4,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use muster_client::Client;
 use muster_config::Config;
-use muster_proto::Wire;
-use muster_proto::shard::{self, to_shard};
 use muster_telemetry::metrics::{KeyValue, Timer};
 use muster_telemetry::probes::Unready;
 use tokio::sync::{mpsc, oneshot, watch};
@@ -16,8 +13,8 @@ use tokio_util::sync::CancellationToken;
 use tracing::{Instrument, Span};
 
 use crate::link::Outbox;
-use crate::perform::{Deposed, consult, perform};
-use crate::state::{Action, Answer, Dispatcher, Event, Overview, Query, ShardEvent, ShardId, ToShard};
+use crate::perform::{Deposed, consult};
+use crate::state::{Action, Answer, Call, Dispatcher, Event, Overview, Query, ShardEvent, ShardId, Written};
 
 static WAITS: Timer = Timer::new("muster.pod.wait", "The time from first seeing a pod to seeing it bound");
 
@@ -44,11 +41,11 @@ struct Link {
     outbox: Outbox,
 }
 
-struct Executor {
+struct Executor<P> {
     config: Arc<Config>,
     state: Dispatcher,
     links: HashMap<ShardId, Link>,
-    client: Client,
+    perform: P,
     inputs: Inputs,
     writes: JoinSet<()>,
     /// The callers that wait for an answer, by ticket.
@@ -56,8 +53,8 @@ struct Executor {
 }
 
 /// After `stop`, it only finishes the binds that have been decided.
-pub(crate) async fn run(
-    client: Client,
+pub(crate) async fn run<F: Future<Output = Result<Written, Deposed>> + Send + 'static>(
+    perform: impl Fn(Call) -> F,
     config: Arc<Config>,
     epoch: i64,
     (inputs, mut inbox): (Inputs, mpsc::Receiver<Input>),
@@ -69,7 +66,7 @@ pub(crate) async fn run(
         config,
         state,
         links: HashMap::new(),
-        client,
+        perform,
         inputs,
         writes: JoinSet::new(),
         askers: slab::Slab::new(),
@@ -98,7 +95,7 @@ pub(crate) async fn run(
     }
 }
 
-impl Executor {
+impl<P: Fn(Call) -> F, F: Future<Output = Result<Written, Deposed>> + Send + 'static> Executor<P> {
     fn receive(&mut self, now: Instant, input: Input) -> Result<(), Deposed> {
         match input {
             Input::Deposed(deposed) => return Err(deposed),
@@ -132,7 +129,7 @@ impl Executor {
         match action {
             Action::Send(shard, message) => {
                 if let Some(link) = self.links.get(&shard) {
-                    link.send(message);
+                    link.outbox.send(message);
                 }
             }
             Action::Disconnect(shard) => {
@@ -141,12 +138,13 @@ impl Executor {
                 }
             }
             Action::Write(job, call, trace) => {
-                let (client, name) = (self.client.clone(), call.name());
                 let span = trace.map_or_else(Span::none, |trace| {
-                    let span = tracing::info_span!("write", otel.name = name, otel.kind = "client", what = %call);
+                    let span =
+                        tracing::info_span!("write", otel.name = call.name(), otel.kind = "client", what = %call);
                     muster_telemetry::continue_trace(span, &trace)
                 });
-                self.spawn(async move { Ok(Event::Written(job, perform(&client, call).instrument(span).await?)) });
+                let write = (self.perform)(call).instrument(span);
+                self.spawn(async move { Ok(Event::Written(job, write.await?)) });
             }
             Action::Span { name, trace, lasted } => {
                 let tracer = &self.config.tracer;
@@ -167,20 +165,5 @@ impl Executor {
         self.writes.spawn(async move {
             _ = inputs.send(work.await.map_or_else(Input::Deposed, |it| Input::Events(vec![it]))).await
         });
-    }
-}
-
-impl Link {
-    fn send(&self, message: ToShard) {
-        let message = match message {
-            ToShard::Delta { epoch, sequence, changes } => {
-                to_shard::Message::Delta(shard::Delta { epoch, sequence, changes: changes.to_wire() })
-            }
-            ToShard::Batch { units, lane, traces, apart } => {
-                let traces = traces.iter().map(ToString::to_string).collect();
-                to_shard::Message::Batch(shard::Batch { units: units.to_wire(), lane: lane.to_wire(), traces, apart })
-            }
-        };
-        self.outbox.send(shard::ToShard { message: Some(message) });
     }
 }

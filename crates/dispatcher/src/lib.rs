@@ -12,7 +12,9 @@ mod probes;
 mod query;
 mod reason;
 mod roll;
+pub mod simulation;
 mod state;
+mod thread;
 mod view;
 
 use std::sync::Arc;
@@ -25,11 +27,12 @@ use tokio::sync::watch;
 use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
 
-pub use crate::election::Election;
+use crate::election::Election;
 use crate::executor::Inputs;
 use crate::perform::Deposed;
 pub use crate::probes::Probe;
 use crate::state::Overview;
+use crate::thread::InFlight;
 
 /// What a dispatcher works with.
 pub struct Config {
@@ -41,18 +44,22 @@ pub struct Config {
     pub credentials: Live,
     /// How to schedule.
     pub settings: Arc<muster_config::Config>,
-    /// What it has to win first, if anything.
-    pub election: Option<Election>,
+    /// What sets it apart in the election, which no other process may share. Unset, it stands in none.
+    pub instance: Option<String>,
     /// Where to serve health and metrics.
     pub probes: Vec<Probe>,
 }
 
-/// Why shards cannot connect.
+/// Why it cannot start.
 #[derive(Debug, thiserror::Error)]
-#[error("cannot serve shards: {0}")]
+#[error("cannot run the dispatcher: {0}")]
 pub enum Error {
     /// gRPC cannot be set up.
     Transport(#[from] tonic::transport::Error),
+    /// There is no thread or socket for it.
+    System(#[from] std::io::Error),
+    /// The cluster's credentials cannot be used.
+    Cluster(#[from] muster_client::ConfigError),
     /// The certificate cannot be used.
     Certificate(#[from] muster_pki::Error),
 }
@@ -60,18 +67,25 @@ pub enum Error {
 /// Schedules whenever it leads. After `stop` it finishes the binds that it has begun, and gives up the Lease. A gang
 /// that it leaves half bound for any reason is finished by the next dispatcher.
 pub async fn run(config: Config, stop: CancellationToken) -> Result<(), Error> {
-    let Config { client, listener, credentials, settings, election, probes } = config;
-    let leader = Leader { client, settings, stop, overview: Default::default(), inputs: Default::default() };
+    let Config { client, listener, credentials, settings, instance, probes } = config;
+    let (listener, overview) = (listener.into_std()?, watch::Sender::default());
     let _probes = JoinSet::from_iter(probes.into_iter().map(Probe::serve));
-    probes::publish(&leader.overview);
-    tokio::select! {
-        outcome = link::serve(listener, credentials, Arc::clone(&leader.settings), leader.inputs.subscribe()) => outcome?,
-        () = leader.serve_terms(election.as_ref()) => {}
-    }
-    if let Some(election) = election {
-        election.resign().await;
-    }
-    Ok(())
+    probes::publish(&overview);
+    let work = async move |in_flight| {
+        let (client, listener) = (client.on_this_runtime()?, TcpListener::from_std(listener)?);
+        let identity = instance.map(|instance| format!("{}_{instance}", settings.godel_scheduler_name));
+        let election = identity.and_then(|identity| Election::new(&client, &settings.leader_election, identity));
+        let leader = Leader { client, settings, stop, overview, in_flight, inputs: Default::default() };
+        tokio::select! {
+            outcome = link::serve(listener, credentials, Arc::clone(&leader.settings), leader.inputs.subscribe()) => outcome?,
+            () = leader.serve_terms(election.as_ref()) => {}
+        }
+        if let Some(election) = election {
+            election.resign().await;
+        }
+        Ok(())
+    };
+    thread::run(work).await?
 }
 
 struct Leader {
@@ -79,6 +93,7 @@ struct Leader {
     settings: Arc<muster_config::Config>,
     stop: CancellationToken,
     overview: watch::Sender<Overview>,
+    in_flight: InFlight,
     inputs: watch::Sender<Option<Inputs>>,
 }
 
@@ -116,7 +131,11 @@ impl Leader {
     }
 
     async fn term(&self, epoch: i64) -> Result<(), Deposed> {
-        let Self { client, settings, stop, overview, inputs } = self;
+        let Self { client, settings, stop, overview, in_flight, inputs } = self;
+        let perform = |call| {
+            let (client, in_flight) = (client.clone(), in_flight.clone());
+            async move { (perform::perform(&client, call).await, in_flight).0 }
+        };
         let opening = perform::open_term(client, &settings.scheduler_name, epoch);
         if stop.run_until_cancelled(opening).await.transpose()?.is_none() {
             return Ok(());
@@ -126,7 +145,7 @@ impl Leader {
         inputs.send_replace(Some(channel.0.clone()));
         let period = Duration::from_secs(settings.scheduler_renew_interval_seconds.into());
         tokio::select! {
-            outcome = executor::run(client.clone(), Arc::clone(settings), epoch, channel, overview, stop) => outcome,
+            outcome = executor::run(perform, Arc::clone(settings), epoch, channel, overview, stop) => outcome,
             () = roll::keep(client.clone(), &settings.scheduler_name, overview.subscribe(), period) => Ok(()),
         }
     }

@@ -6,11 +6,12 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use futures::StreamExt;
+use futures::stream::BoxStream;
 use muster_pki::Live;
 use muster_pki::tls::{self, Clients};
 use muster_proto::query::v1::query_server::QueryServer;
 use muster_proto::shard::dispatcher_server::{self, DispatcherServer};
-use muster_proto::shard::{FromShard, ToShard, from_shard};
+use muster_proto::shard::{self as wire, FromShard, from_shard, to_shard};
 use muster_proto::{MOST_MESSAGE_BYTES, VERSION, Wire};
 use tokio::net::TcpListener;
 use tokio::sync::{mpsc, watch};
@@ -21,24 +22,24 @@ use tonic::{Request, Response, Status, Streaming};
 
 use crate::executor::{Input, Inputs};
 use crate::query;
-use crate::state::{Event, ShardEvent, ShardId};
+use crate::state::{Event, ShardEvent, ShardId, ToShard};
 
 /// Room for the snapshot of a very large cluster.
-const MOST_UNREAD: usize = 1 << 14;
+const MOST_UNREAD: usize = 1 << 16;
 
 /// The way to the state machine, during a term.
 pub(crate) type Term = watch::Receiver<Option<Inputs>>;
 
 /// The way to one shard. Dropping it ends the stream.
 pub(crate) struct Outbox {
-    messages: mpsc::Sender<Result<ToShard, Status>>,
+    messages: mpsc::Sender<ToShard>,
     connection: DropGuard,
 }
 
 impl Outbox {
     /// Never waits: a shard that has fallen too far behind is cut off, and starts again from a snapshot.
     pub(crate) fn send(&self, message: ToShard) {
-        if self.messages.try_send(Ok(message)).is_err() {
+        if self.messages.try_send(message).is_err() {
             self.connection.token().cancel();
         }
     }
@@ -66,7 +67,7 @@ struct Service {
 
 #[tonic::async_trait]
 impl dispatcher_server::Dispatcher for Service {
-    type JoinStream = ReceiverStream<Result<ToShard, Status>>;
+    type JoinStream = BoxStream<'static, Result<wire::ToShard, Status>>;
 
     async fn join(&self, request: Request<Streaming<FromShard>>) -> Result<Response<Self::JoinStream>, Status> {
         let mut incoming = request.into_inner();
@@ -95,8 +96,22 @@ impl dispatcher_server::Dispatcher for Service {
             }
             tell(ShardEvent::Left).await
         });
-        Ok(Response::new(ReceiverStream::new(outgoing)))
+        Ok(Response::new(ReceiverStream::new(outgoing).map(|message| Ok(to_wire(message))).boxed()))
     }
+}
+
+/// It is done as the stream takes each, since a snapshot is many times larger in this form.
+fn to_wire(message: ToShard) -> wire::ToShard {
+    let message = match message {
+        ToShard::Delta { epoch, sequence, changes } => {
+            to_shard::Message::Delta(wire::Delta { epoch, sequence, changes: changes.to_wire() })
+        }
+        ToShard::Batch { units, lane, traces, apart } => {
+            let traces = traces.iter().map(ToString::to_string).collect();
+            to_shard::Message::Batch(wire::Batch { units: units.to_wire(), lane: lane.to_wire(), traces, apart })
+        }
+    };
+    wire::ToShard { message: Some(message) }
 }
 
 /// `None` for a message that breaks the protocol.

@@ -39,7 +39,9 @@ const GAUGES: [Reading; 5] = [
     ("muster.holds", "Holds and reservations", |it| it.holds as u64),
 ];
 
-const COUNTERS: [Reading; 2] = [
+const COUNTERS: [Reading; 4] = [
+    ("muster.proposals", "Placements that shards have proposed", |it| it.totals.proposals),
+    ("muster.conflicts", "Those of them that no longer fitted", |it| it.totals.conflicts),
     ("muster.pods.bound", "Pods bound", |it| it.totals.bound),
     ("muster.pods.preempted", "Pods preempted", |it| it.totals.preempted),
 ];

@@ -1,9 +1,12 @@
-//! The engine alone, on one core. Run it with `just bench-engine`.
+//! The engine alone, on one core. Run it with `just bench search`.
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use muster_engine::*;
+
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 const GPU: &str = "nvidia.com/gpu";
 const HOST: &str = "host";
@@ -21,7 +24,7 @@ struct Bench {
 impl Bench {
     /// 8-GPU nodes in racks of 20, blocks of 1,000 and three zones. This share of them is busy with a pod.
     fn new(nodes: u32, occupancy: f64) -> Self {
-        let mut bench = Self { planner: Planner::default(), rng: fastrand::Rng::with_seed(7), serial: 0 };
+        let mut bench = Self { planner: Planner::default(), rng: fastrand::Rng::new(), serial: 0 };
         let filler = bench.pods(shape(8000, 8), 1)[0];
         for id in 0..nodes {
             let labels = [(HOST, id), (RACK, id / 20), (BLOCK, id / 1000), (ZONE, id / 20 % 3)];
@@ -209,8 +212,21 @@ fn preemption() {
     }
 }
 
+fn million() {
+    let began = Instant::now();
+    let mut bench = Bench::new(1_000_000, 0.0);
+    let (loaded, rate) = (began.elapsed(), bench.drain(1_000_000, |_, shape| shape));
+    let status = std::fs::read_to_string("/proc/self/status").unwrap_or_default();
+    let peak = status.lines().find_map(|line| line.strip_prefix("VmHWM:")).unwrap_or_default().trim();
+    println!(
+        "\na million nodes are loaded in {loaded:.1?}, and a million pods placed in {:.1} s, in {peak}",
+        1e6 / rate
+    );
+}
+
 fn main() {
     lone_pods();
     [5000, 50_000].into_iter().for_each(gangs);
     preemption();
+    million();
 }

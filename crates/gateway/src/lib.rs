@@ -19,6 +19,7 @@ use futures::{FutureExt, StreamExt};
 use muster_client::Proxy;
 use muster_pki::Live;
 use muster_pki::tls::{self, Clients};
+use muster_proto::v1::SubmitRequest;
 use muster_proto::v1::workloads_server::WorkloadsServer;
 use tokio::net::TcpListener;
 use tokio_util::sync::CancellationToken;
@@ -96,4 +97,9 @@ pub async fn run(config: Config, stop: CancellationToken) -> Result<(), Error> {
         () = plain => Ok(()),
         () = stop.cancelled().then(|()| tokio::time::sleep(DRAIN_TIMEOUT)) => Ok(()),
     }
+}
+
+/// The groups and Jobs that a submission would create.
+pub fn manifests(request: &SubmitRequest, scheduler_name: &str) -> Result<Vec<serde_json::Value>, tonic::Status> {
+    Ok(manifests::Submission::new(request, scheduler_name)?.parts.into_iter().map(|part| part.object).collect())
 }

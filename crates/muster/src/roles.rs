@@ -9,7 +9,7 @@ use futures::future::OptionFuture;
 use muster_api::Kind;
 use muster_apiserver::registration::Endpoint;
 use muster_client::{Client, Proxy, Request};
-use muster_dispatcher::{Election, Probe};
+use muster_dispatcher::Probe;
 use muster_pki::{Credentials, Live};
 use muster_store::Limits;
 use muster_telemetry::probes::Unready;
@@ -71,8 +71,8 @@ pub(crate) async fn dispatcher(args: cli::Dispatcher, stop: CancellationToken) -
         DataDir::ensure(&args.data_dir.unwrap_or_default())?.link_credentials().map(|[own, ..]| own)
     })?;
     let Some(client) = stop.run_until_cancelled(connect(&kubeconfig)).await.transpose()? else { return Ok(()) };
-    let election = election(&client, &settings, &uuid::Uuid::new_v4().to_string());
-    let config = muster_dispatcher::Config { client, listener, credentials, settings, election, probes };
+    let instance = Some(uuid::Uuid::new_v4().to_string());
+    let config = muster_dispatcher::Config { client, listener, credentials, settings, instance, probes };
     Ok(muster_dispatcher::run(config, stop).await?)
 }
 
@@ -84,10 +84,6 @@ fn own_credentials(supplied: Option<PathBuf>, make: impl FnOnce() -> Result<Cred
     let gauge = gauge.with_description("When this role's certificate expires, in seconds since 1970");
     gauge.with_callback(move |it| it.observe(measured.current().expiry().unwrap_or_default(), &[])).build();
     Ok(live)
-}
-
-pub(crate) fn election(client: &Client, settings: &muster_config::Config, instance: &str) -> Option<Election> {
-    Election::new(client, &settings.leader_election, format!("{}_{instance}", settings.godel_scheduler_name))
 }
 
 pub(crate) async fn probes(settings: &muster_config::Config, given: Option<SocketAddr>) -> Result<Vec<Probe>> {

@@ -10,7 +10,7 @@ use muster_api::Kind;
 use muster_apiserver::registration::Endpoint;
 use muster_apiserver::{Config, Host};
 use muster_client::{Client, Proxy};
-use muster_dispatcher::{Election, Probe};
+use muster_dispatcher::Probe;
 use muster_pki::{Credentials, Live};
 use muster_sandbox::Fleet;
 use muster_store::Store;
@@ -21,7 +21,7 @@ use tokio_util::sync::CancellationToken;
 use crate::cli::{self, API_ADDRESS, DASHBOARD_ADDRESS, DISPATCHER_ADDRESS, GATEWAY_ADDRESS, SERVICE, Up};
 use crate::data::DataDir;
 use crate::extension::{Extension, Offer, RunningApi, webhook};
-use crate::roles::{connect, election, listen_near, probes};
+use crate::roles::{connect, listen_near, probes};
 
 /// A dispatcher, its shards and the gateway, yet to start.
 pub(crate) struct Scheduler {
@@ -80,14 +80,14 @@ async fn on_cluster(
         anyhow::Ok((Extension::start(&client, offer).await?, client))
     };
     let Some((extension, client)) = stop.run_until_cancelled(start).await.transpose()? else { return Ok(()) };
-    let election = election(&client, &scheduler.settings, &data.identity()?);
+    let instance = Some(data.identity()?);
     let run = async {
         tracing::info!(cluster = client.server(), "registered");
         let (gateway, dashboard) = (scheduler.gateway.local_addr()?, scheduler.dashboard.local_addr()?);
         println!("For `muster submit` and `muster explain`:\n\n  export MUSTER_GATEWAY={gateway}");
         println!("  export MUSTER_GATEWAY_CA={}\n", data.gateway_authority().display());
         println!("The dashboard, which asks for a token of the cluster: http://{dashboard}/\n");
-        scheduler.run(&client, Proxy::from_kubeconfig(kubeconfig).await?, data, election, &stop).await
+        scheduler.run(&client, Proxy::from_kubeconfig(kubeconfig).await?, data, instance, &stop).await
     };
     let outcome = extension.register_during(&stop, run).await;
     let unregistered = extension.unregister().await;
@@ -162,7 +162,7 @@ impl Scheduler {
         client: &Client,
         cluster: Proxy,
         data: &DataDir,
-        election: Option<Election>,
+        instance: Option<String>,
         stop: &CancellationToken,
     ) -> Result<()> {
         let Self { settings, shards, probes, gateway, dashboard, identity } = self;
@@ -191,7 +191,7 @@ impl Scheduler {
             stop.clone(),
         );
         let config =
-            muster_dispatcher::Config { client: client.clone(), listener, credentials, settings, election, probes };
+            muster_dispatcher::Config { client: client.clone(), listener, credentials, settings, instance, probes };
         let dispatcher = muster_dispatcher::run(config, stop.clone());
         tokio::select! {
             outcome = try_join(dispatcher.err_into::<anyhow::Error>(), gateway.err_into()) => outcome.map(drop)?,

@@ -21,14 +21,20 @@ pub struct Fleet {
     pub nodes_per_rack: u32,
 }
 
+impl Fleet {
+    /// Its Nodes.
+    pub fn nodes(self) -> impl Iterator<Item = Value> {
+        (0..self.racks).flat_map(move |rack| (0..self.nodes_per_rack).map(move |index| node(rack, index)))
+    }
+}
+
 /// Creates the nodes and the first namespaces, unless an earlier start did.
 pub async fn populate(client: &Client, fleet: Fleet) -> Result<(), Error> {
     let namespaces: Value = client.call(Request::get("/api/v1/namespaces?limit=1")).await?;
     if !namespaces["items"].items().is_empty() {
         return Ok(());
     }
-    let nodes = (0..fleet.racks).flat_map(|rack| (0..fleet.nodes_per_rack).map(move |index| node(rack, index)));
-    let requests: Vec<_> = nodes.map(|node| Request::post("/api/v1/nodes", &node)).collect();
+    let requests: Vec<_> = fleet.nodes().map(|node| Request::post("/api/v1/nodes", &node)).collect();
     let create = async |request| match client.send(request).await {
         Err(error) if error.code() != Some(409) => Err(error),
         _ => Ok(()),
@@ -49,5 +55,6 @@ fn node(rack: u32, index: u32) -> Value {
         json!({ "kubernetes.io/hostname": name, "kubernetes.io/os": "linux", RACK: format!("r{rack}"), ZONE: zone });
     let now = Time::from(Timestamp::now());
     let ready = json!({ "type": "Ready", "status": "True", "reason": "Simulated", "lastHeartbeatTime": now, "lastTransitionTime": now });
-    json!({ "metadata": { "name": name, "labels": labels }, "status": { "capacity": room, "allocatable": room, "conditions": [ready] } })
+    let status = json!({ "capacity": room, "allocatable": room, "conditions": [ready] });
+    json!({ "kind": "Node", "metadata": { "name": name, "labels": labels }, "status": status })
 }

@@ -15,7 +15,6 @@ use muster_client::{Client, Error, Key, Request, segment};
 use muster_telemetry::metrics::Timer;
 use serde_json::{Value, json};
 
-#[cfg(test)]
 pub(crate) use self::adoption::manifests;
 pub(crate) use self::plans::consult;
 use crate::observe::{PLACEMENTS, SELECTED_NODE};

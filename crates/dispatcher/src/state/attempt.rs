@@ -87,7 +87,7 @@ impl Dispatcher {
         let (placements, mut all, stood) =
             group.attempt.take().map(|it| (it.placements, it.members, it.stood)).unwrap_or_default();
         let is_running = |pod: &Pod| pod.bound_to().is_some() && pod.group().is_some_and(|it| stood.contains(&it));
-        all.retain(|pod, _| !self.pods.get(pod).is_some_and(is_running));
+        all.retain(|pod, _| !self.pods.get(pod).is_some_and(|pod| is_running(pod)));
         all.extend(members);
         group.attempt = Some(Attempt {
             stage: Stage::Provisioning,
@@ -114,7 +114,8 @@ impl Dispatcher {
             if !is_open {
                 self.begin_attempt(id, BTreeSet::new(), turn);
             }
-            let has_fallen = |pod: &PodId| self.pods.get(pod).and_then(Pod::group).is_some_and(|it| fell.contains(&it));
+            let has_fallen =
+                |pod: &PodId| self.pods.get(pod).and_then(|pod| pod.group()).is_some_and(|it| fell.contains(&it));
             let members: Vec<_> = members.into_iter().filter(|(pod, _)| has_fallen(pod)).collect();
             self.attempt(id).into_iter().for_each(|attempt| attempt.members.extend(members.iter().cloned()));
         }
@@ -317,7 +318,7 @@ impl Dispatcher {
             may_be_bound && !pod.group().is_some_and(|group| self.has_stood(id, group))
         };
         let has_stood = self.groups.get(&id).is_none_or(|it| it.children.is_empty() && self.has_stood(id, id));
-        if !has_stood && !self.members(id).any(|(pod, _)| self.pods.get(pod).is_some_and(is_at_stake)) {
+        if !has_stood && !self.members(id).any(|(pod, _)| self.pods.get(pod).is_some_and(|pod| is_at_stake(pod))) {
             let mut lost = self.members_with(id, Seat::is_revocable);
             lost.retain(|pod| !self.ledger.cluster().still_holds(*pod));
             lost.into_iter().for_each(|pod| self.unseat(pod));

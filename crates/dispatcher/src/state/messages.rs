@@ -154,10 +154,17 @@ pub(crate) struct Overview {
     pub totals: Totals,
 }
 
+/// What a dispatcher has done so far.
 #[derive(Clone, Copy, Debug, Default)]
-pub(crate) struct Totals {
+pub struct Totals {
+    /// Pods bound.
     pub bound: u64,
+    /// Pods preempted.
     pub preempted: u64,
+    /// Placements that shards have proposed.
+    pub proposals: u64,
+    /// Those of them that no longer fitted.
+    pub conflicts: u64,
 }
 
 #[derive(Clone, Debug)]

@@ -55,6 +55,7 @@ use muster_engine::{Labels, PodId, Text};
 
 use self::groups::Group;
 use self::ledger::Ledger;
+pub use self::messages::Totals;
 pub(crate) use self::messages::*;
 use self::pods::Pod;
 use self::queue::Queue;
@@ -120,7 +121,7 @@ pub(crate) struct Dispatcher {
 
     ledger: Ledger,
     pod_ids: HashMap<Key, PodId>,
-    pods: HashMap<PodId, Pod>,
+    pods: HashMap<PodId, Box<Pod>>,
     group_ids: HashMap<(GroupKind, Key), GroupId>,
     groups: HashMap<GroupId, Group>,
     namespace_labels: HashMap<Text, Labels>,
@@ -275,6 +276,11 @@ impl Dispatcher {
 
     /// When to call [`Dispatcher::advance`] again if nothing happens.
     pub(crate) fn deadline(&self) -> Option<Instant> {
+        self.work_deadline().into_iter().chain(self.shards.next_expiry()).min()
+    }
+
+    /// The same, if no shard falls silent.
+    pub(crate) fn work_deadline(&self) -> Option<Instant> {
         [
             self.sets.reviews.next().filter(|_| self.is_ready()),
             self.alarms.next(),

@@ -144,7 +144,7 @@ impl Dispatcher {
             backoff: Backoff::default(),
             displacement: Displacement::None,
         };
-        self.pods.insert(id, pod);
+        self.pods.insert(id, Box::new(pod));
         self.account(id, true);
     }
 

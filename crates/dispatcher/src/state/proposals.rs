@@ -69,9 +69,11 @@ impl Dispatcher {
 
     /// Commits the part of a proposal whose pods still wait, if that is enough and still fits. Returns its size.
     fn accept(&mut self, unit: Unit, request: &Group, proposal: &[(PodId, NodeId)], borrowed: &[PodId]) -> usize {
+        self.totals.proposals += 1;
         let Some((placements, choices)) =
             self.check(request, proposal, &[&self.holds.stand_ins(unit), borrowed].concat())
         else {
+            self.totals.conflicts += 1;
             self.queue.note_conflict(unit);
             return 0;
         };

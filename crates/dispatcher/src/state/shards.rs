@@ -16,7 +16,7 @@ use crate::reason::Reason;
 /// A shard that misses this many heartbeats is dropped.
 const MISSED_HEARTBEATS: u32 = 5;
 /// Changes go out with the next batch, or when this many have gathered.
-const DELTA_SIZE: usize = 1024;
+const DELTA_SIZE: usize = 256;
 const PODS_PER_BATCH: usize = 256;
 const GROUPS_PER_BATCH: usize = 8;
 /// How long work waits for a batch that it would probably collide with.
@@ -92,7 +92,11 @@ impl Shards {
 
     pub(super) fn deadline(&self, now: Instant) -> Option<Instant> {
         let courtesies = self.batches().map(|batch| batch.since + COURTESY).filter(|end| *end > now);
-        self.all.values().map(Shard::expiry).chain(courtesies).chain(self.unserved.values().copied()).min()
+        courtesies.chain(self.unserved.values().copied()).min()
+    }
+
+    pub(super) fn next_expiry(&self) -> Option<Instant> {
+        self.all.values().map(Shard::expiry).min()
     }
 
     fn batches(&self) -> impl Iterator<Item = &Batch> {

@@ -1,6 +1,8 @@
 //! Workload files: YAML or JSON, with a workload in each document.
 
 use std::collections::BTreeMap;
+use std::io::Read;
+use std::path::Path;
 
 use anyhow::{Result, ensure};
 use muster_proto::v1::{Policy, Role, SubmitRequest, Topology, WorkloadSpec};
@@ -8,7 +10,14 @@ use serde::Deserialize;
 use serde::de::{Deserializer, Error};
 use serde_json::{Map, Value};
 
-pub(super) const MOST_BYTES: u64 = 16 << 20;
+/// The text of a file, or of standard input given `-`.
+pub(super) fn text(path: &Path, most_mib: u64) -> Result<String> {
+    let source: Box<dyn Read> =
+        if path == "-" { Box::new(std::io::stdin()) } else { Box::new(std::fs::File::open(path)?) };
+    let text = std::io::read_to_string(source.take((most_mib << 20) + 1))?;
+    ensure!(text.len() as u64 <= most_mib << 20, "it is larger than {most_mib} MiB");
+    Ok(text)
+}
 
 /// A workload or one of its roles. A workload with no roles is its one role.
 #[derive(Default, Deserialize)]

@@ -1,10 +1,11 @@
-//! The user's commands, each a client of the gateway. They follow kubectl's habits.
+//! The user's commands, which but for `simulate` are clients of the gateway. They follow kubectl's habits.
 
 mod connection;
 mod explain;
 mod file;
 mod list;
 mod output;
+mod simulate;
 mod submit;
 mod top;
 
@@ -28,6 +29,8 @@ pub(crate) enum Command {
     Explain(Invocation<Explain>),
     /// Show capacity and use, by sub-cluster and rack
     Top(Invocation<top::Top>),
+    /// Show what Muster would do with a dump of a cluster, a trace or a made-up fleet
+    Simulate(simulate::Simulate),
 }
 
 #[derive(Args)]
@@ -60,6 +63,7 @@ pub(crate) async fn run(command: Command) -> Result<()> {
         Command::Submit(it) => submit::run(it.args, it.options, it.output).await,
         Command::List(it) => list::run(it.args, it.options.connect().await?, it.output).await,
         Command::Top(it) => top::run(it.args, it.options.connect().await?, it.output).await,
+        Command::Simulate(args) => simulate::run(args),
         Command::Cancel(it) => cancel(it.args, it.options.connect().await?, it.output).await,
         Command::Explain(it) => explain(it.args, it.options.connect().await?, it.output).await,
     }

@@ -1,6 +1,5 @@
 //! `muster submit`.
 
-use std::io::Read;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
@@ -70,11 +69,7 @@ enum Until {
 }
 
 fn read_file(path: &Path) -> Result<Vec<SubmitRequest>> {
-    let source: Box<dyn Read> =
-        if path == "-" { Box::new(std::io::stdin()) } else { Box::new(std::fs::File::open(path)?) };
-    let text = std::io::read_to_string(source.take(file::MOST_BYTES + 1))?;
-    ensure!(text.len() as u64 <= file::MOST_BYTES, "it is larger than 16 MiB");
-    file::read(&text)
+    file::read(&file::text(path, 16)?)
 }
 
 fn requests(files: &[PathBuf], job: Job) -> Result<Vec<SubmitRequest>> {

@@ -106,7 +106,7 @@ fn a_leader_starts_only_with_room_for_its_workers_which_nothing_else_takes() {
         world.add([replica_pod("s", first, 1), replica_pod("s", first, 2)]);
         world.run(2);
         assert_eq!((world.placed("s").len(), world.placed("other").len(), world.faults()), (3, 2, vec![]), "{seed}");
-        assert!(world.placements.is_empty());
+        assert!(world.server.placements.is_empty());
     }
 }
 

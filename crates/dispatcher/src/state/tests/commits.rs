@@ -32,7 +32,7 @@ fn a_final_refusal_rolls_back_only_what_this_attempt_bound() {
     world.interfere(binding("g-2", Written::Refused("no".into())));
     world.add((0..3).map(|index| member("g", index, 8)).chain([pod_group("g", 4)]));
     world.run(2);
-    assert_eq!((world.placed("g"), world.placements.len()), (vec!["a0"], 0));
+    assert_eq!((world.placed("g"), world.server.placements.len()), (vec!["a0"], 0));
     assert!(world.message("g-2").ends_with(": no"), "{}", world.message("g-2"));
 }
 
@@ -51,7 +51,7 @@ fn a_gang_that_makes_no_progress_is_rolled_back_after_thirty_seconds() {
     world.run(27);
     assert_eq!(world.placed("g").len(), 2);
     world.run(10);
-    assert_eq!((world.placed("g").len(), world.placements.len()), (0, 0));
+    assert_eq!((world.placed("g").len(), world.server.placements.len()), (0, 0));
 }
 
 #[test]
@@ -71,7 +71,7 @@ fn a_lost_member_is_replaced_in_the_same_rack() {
     world.run(20);
     world.add([member("g", 3, 8)]);
     world.run(60);
-    assert_eq!((world.placed("g"), world.placements.len()), (vec!["a0", "a1", "a2"], 0));
+    assert_eq!((world.placed("g"), world.server.placements.len()), (vec!["a0", "a1", "a2"], 0));
 }
 
 #[test]
@@ -79,7 +79,7 @@ fn a_lost_member_that_is_not_replaced_takes_the_rest_with_it() {
     let mut world = stuck(failure());
     world.delete("Pod", "g-2");
     world.run(35);
-    assert_eq!((world.all("Pod").count(), world.placements.len()), (0, 0));
+    assert_eq!((world.all("Pod").count(), world.server.placements.len()), (0, 0));
 }
 
 #[test]
@@ -92,7 +92,7 @@ fn a_plan_whose_room_is_taken_meanwhile_binds_nothing() {
     world.run(0);
     world.stalled.clear();
     world.run(5);
-    assert!(!world.log.iter().any(is_bind) && world.placements.is_empty(), "{:?}", world.log);
+    assert!(!world.log.iter().any(is_bind) && world.server.placements.is_empty(), "{:?}", world.log);
 }
 
 #[test]
@@ -114,7 +114,7 @@ fn the_next_dispatcher_finishes_a_half_bound_gang() {
     world.add([pod("rival", 8).with(json!({ "spec": { "priority": 100, "preemptionPolicy": "Never" } }))]);
     world.restart();
     world.run(2);
-    assert_eq!((world.placed("g").len(), world.placed("rival").len(), world.placements.len()), (3, 0, 0));
+    assert_eq!((world.placed("g").len(), world.placed("rival").len(), world.server.placements.len()), (3, 0, 0));
 }
 
 #[test]
@@ -130,7 +130,7 @@ fn a_gang_that_is_finishing_normally_is_left_alone() {
     world.interfere(|_| None);
     world.restart();
     world.run(600);
-    assert_eq!((world.placed("g").len(), world.placements.len()), (2, 0));
+    assert_eq!((world.placed("g").len(), world.server.placements.len()), (2, 0));
 
     world.finish("g-1", "Failed");
     world.add([member("g", 3, 8)]);
@@ -151,7 +151,7 @@ fn raising_the_minimum_while_a_gang_is_bound_evicts_nobody() {
     world.run(1);
     world.interfere(|_| None);
     world.run(120);
-    assert_eq!((world.placed("g").len(), world.placements.len()), (3, 0));
+    assert_eq!((world.placed("g").len(), world.server.placements.len()), (3, 0));
 }
 
 #[test]

@@ -12,7 +12,7 @@ fn gang_with(name: &str, size: usize, patch: &Value) -> Vec<Value> {
 fn clearing() -> World {
     let tenants = vec![tenant("a0", 1), tenant("a1", 100), tenant("b0", 1), tenant("b1", 2)];
     let mut world = World::with([rack("a", 2), rack("b", 2), tenants].concat());
-    world.graceful = true;
+    world.server.graceful = true;
     world.add(gang_with("g", 2, &ranked(100)));
     world.run(2);
     world
@@ -57,7 +57,7 @@ fn a_hold_yields_to_higher_priority_and_ends_with_its_gang() {
 fn a_victim_that_will_not_go_is_passed_over_for_another() {
     for refuses in [false, true] {
         let mut world = World::with([rack("a", 2), vec![tenant("a0", 1), tenant("a1", 2)]].concat());
-        world.graceful = true;
+        world.server.graceful = true;
         world.interfere(move |call| {
             (refuses && matches!(call, Call::Evict { .. })).then(|| Written::Refused("no".into()))
         });
@@ -167,7 +167,7 @@ fn the_next_dispatcher_finishes_evicting_a_gang_that_goes_whole() {
     world.run_to(|call| matches!(call, Call::Evict { .. }));
     world.restart();
     world.run(2);
-    assert_eq!((world.placed("g").len(), world.placed("new").len(), world.placements.len()), (0, 1, 0));
+    assert_eq!((world.placed("g").len(), world.placed("new").len(), world.server.placements.len()), (0, 1, 0));
 }
 
 #[test]
@@ -209,7 +209,7 @@ fn preemptors_share_one_disruption_budget() {
 #[test]
 fn a_gang_above_its_minimum_keeps_all_the_room_that_it_evicted_for() {
     let mut world = World::with([rack("a", 2), vec![tenant("a0", 1), tenant("a1", 1)]].concat());
-    world.graceful = true;
+    world.server.graceful = true;
     world.add((0..2).map(|index| member("g", index, 8).with(ranked(100))).chain([pod_group("g", 1)]));
     world.restart();
     world.run(2);

@@ -214,7 +214,7 @@ fn a_sorter_that_is_named_decides_before_the_built_in_ones() {
 fn a_hold_waits_for_its_victims_as_long_as_the_profile_says() {
     let config = json!({ "defaultProfile": { "maxWaitingDeletionDuration": 10 } });
     let mut world = World::under(config, [rack("a", 2), vec![tenant("a0", 1), tenant("a1", 2)]].concat());
-    world.graceful = true;
+    world.server.graceful = true;
     world.add([pod("new", 8).with(ranked(100))]);
     world.run(9);
     assert_eq!(evicted(&world).len(), 1);

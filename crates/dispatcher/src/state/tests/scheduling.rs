@@ -131,7 +131,7 @@ fn storm(seed: u64, priorities: i32) {
     world.interfere(|_| None);
     loop {
         world.run(10);
-        assert_eq!((world.faults(), world.placements.len()), (vec![], 0), "seed {seed}");
+        assert_eq!((world.faults(), world.server.placements.len()), (vec![], 0), "seed {seed}");
         let running =
             world.all("Pod").filter(|pod| !pod["spec"]["nodeName"].is_null() && pod["status"]["phase"].is_null());
         let running: Vec<String> = running.map(|pod| pod["metadata"]["name"].text().into()).collect();

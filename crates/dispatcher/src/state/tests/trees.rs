@@ -90,7 +90,10 @@ fn a_refusal_rolls_back_what_depended_on_it_and_spares_an_independent_sibling() 
         world.interfere(binding("y-1", Written::Refused("no".into())));
         world.add([composite("root", minimum)]);
         world.run(2);
-        assert_eq!((world.placed("x").len(), world.placed("y").len(), world.placements.len()), (survivors, 0, 0));
+        assert_eq!(
+            (world.placed("x").len(), world.placed("y").len(), world.server.placements.len()),
+            (survivors, 0, 0)
+        );
     }
 }
 
