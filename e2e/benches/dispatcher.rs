@@ -2,8 +2,11 @@
 
 #![allow(clippy::unwrap_used, reason = "a panic is how a benchmark fails")]
 
+use std::sync::Arc;
 use std::time::Duration;
 
+use muster_api::pod::REQUIRED;
+use muster_config::Config;
 use muster_dispatcher::simulation::{Simulation, Totals, drain_over_grpc};
 use muster_e2e::loads::{self, Load};
 use muster_e2e::objects::*;
@@ -14,6 +17,12 @@ use tokio::task::JoinSet;
 
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
+/// The default would stop at 10,000 writes a second.
+fn unlimited() -> Arc<Config> {
+    let text = "{ apiVersion: muster.sh/v1alpha1, kind: MusterConfiguration, clientConnection: { qps: 1000000000 } }";
+    Config::from_text(text).unwrap().into()
+}
 
 /// The median rate of three runs, and the last one's totals.
 fn drain(shards: usize, objects: &[Vec<Value>; 2]) -> (f64, Totals) {
@@ -31,9 +40,14 @@ fn drain(shards: usize, objects: &[Vec<Value>; 2]) -> (f64, Totals) {
             })
         };
         let _shards = JoinSet::from_iter((0..shards).map(shard));
-        drain_over_grpc((listener, authority.server(&[DISPATCHER_NAME]).unwrap().into()), shards, objects.clone())
-            .await
-            .unwrap()
+        drain_over_grpc(
+            (listener, authority.server(&[DISPATCHER_NAME]).unwrap().into()),
+            unlimited(),
+            shards,
+            objects.clone(),
+        )
+        .await
+        .unwrap()
     };
     let runs = [(); 3].map(|()| RUNTIME.block_on(run()));
     (median(runs.iter().map(|(time, totals)| totals.bound as f64 / time.as_secs_f64()).collect()), runs[2].1)
@@ -45,35 +59,33 @@ fn conflicts(totals: Totals) -> String {
 
 fn rates() {
     for load in [Load::Plain, Load::Gangs, Load::Spread] {
-        for (nodes, pods) in [(500, 4000), (25_000, 100_000)] {
+        for (nodes, pods) in [(5000, 20_000), (25_000, 100_000)] {
             let (rate, totals) = drain(2, &load.objects(nodes, pods));
             println!("{load:?}, {pods} pods on {nodes} nodes: {rate:.0} pods/s, {}", conflicts(totals));
         }
     }
 }
 
-/// Gangs of mixed sizes that prefer a node, a rack and then a zone, on nodes that are unevenly used.
+/// Gangs that need a GPU on each of 19 nodes of a rack. Most racks have that many GPUs, but not on enough nodes.
 fn search_heavy() -> [Vec<Value>; 2] {
-    let ([mut cluster, _], mut random) = (Load::Plain.objects(5000, 0), loads::random());
-    let resident = |index| {
-        pod(&format!("old{index}"), random.u32(0..8)).with(json!({ "spec": { "nodeName": format!("n{index}") } }))
-    };
-    cluster.extend((0..5000).map(resident));
+    let ([mut cluster, _], mut random) = (Load::Plain.objects(20_000, 0), loads::random());
+    let resident = |index| pod(&format!("old{index}"), 8).with(json!({ "spec": { "nodeName": format!("n{index}") } }));
+    cluster.extend((0..20_000).filter(|_| random.f64() < 0.15).map(resident));
     let gang = |index| {
         let name = format!("g{index}");
-        let group = pod_group(&name, 12)
-            .with(annotated("muster.sh/preferred-topology", &format!("{HOST},{RACK},{}", loads::ZONE)));
-        let members: Vec<_> = (0..12).map(|member_index| member(&name, member_index, random.u32(0..=3))).collect();
-        [group].into_iter().chain(members)
+        let term = json!({ "topologyKey": HOST, "labelSelector": { "matchLabels": { "muster.sh/pod-group": name } } });
+        let apart = json!({ "spec": { "affinity": { "podAntiAffinity": { REQUIRED: [term] } } } });
+        let members = Vec::from_iter((0..19).map(|index| member(&name, index, 1).with(apart.clone())));
+        [pod_group(&name, 19).with(in_one(RACK))].into_iter().chain(members)
     };
-    [cluster, (0..600).flat_map(gang).collect()]
+    [cluster, (0..500).flat_map(gang).collect()]
 }
 
 fn shards() {
     let objects = search_heavy();
     for shards in [1, 2, 8] {
         let (rate, totals) = drain(shards, &objects);
-        println!("gangs of mixed sizes, {shards} shards: {rate:.0} pods/s, {}", conflicts(totals));
+        println!("search-heavy gangs, {shards} shards: {rate:.0} pods/s, {}", conflicts(totals));
     }
 }
 
@@ -81,7 +93,7 @@ fn shards() {
 fn ceiling() {
     for (load, nodes) in [(Load::Plain, 5000), (Load::Plain, 50_000), (Load::Gangs, 5000), (Load::Gangs, 50_000)] {
         let ([cluster, backlog], mut simulation) =
-            (load.objects(nodes, 4 * nodes), Simulation::new(Default::default(), 8, Default::default()));
+            (load.objects(nodes, 4 * nodes), Simulation::new(unlimited(), 8, Default::default()));
         for objects in [cluster, backlog] {
             simulation.dispatcher_time = Duration::ZERO;
             objects.into_iter().for_each(|object| assert!(simulation.create(object).unwrap()));

@@ -2,6 +2,7 @@
 
 use std::sync::LazyLock;
 
+use muster_api::pod::REQUIRED;
 use serde_json::{Value, json};
 
 use crate::objects::*;
@@ -79,7 +80,7 @@ impl Load {
             _ if is_gang => labelled("muster.sh/pod-group", name),
             Self::Spread => json!({ "spec": {
                 "topologySpreadConstraints": [{ "maxSkew": 1, "topologyKey": ZONE, "labelSelector": peers, "whenUnsatisfiable": "DoNotSchedule" }],
-                "affinity": { "podAntiAffinity": { "requiredDuringSchedulingIgnoredDuringExecution": [{ "topologyKey": HOST, "labelSelector": peers }] } },
+                "affinity": { "podAntiAffinity": { REQUIRED: [{ "topologyKey": HOST, "labelSelector": peers }] } },
             } }),
             _ => json!({}),
         };

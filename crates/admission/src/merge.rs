@@ -1,12 +1,11 @@
 //! How each field of a policy is added to a pod's spec. All of it is JSON, so that no field is lost on the way.
 
 use muster_api::meta::Lenient;
+use muster_api::pod::{PREFERRED, REQUIRED};
 use serde_json::{Value, json};
 
 /// The fields of a pod's spec that a policy can change.
 pub(crate) const FIELDS: [&str; 5] = ["affinity", "nodeName", "nodeSelector", "schedulerName", "tolerations"];
-pub(crate) const REQUIRED: &str = "requiredDuringSchedulingIgnoredDuringExecution";
-const PREFERRED: &str = "preferredDuringSchedulingIgnoredDuringExecution";
 const REQUIREMENTS: [&str; 2] = ["matchExpressions", "matchFields"];
 /// Of all the policies of one pod, and of its required node affinity, which each of them multiplies.
 pub const MOST_BYTES: usize = 256 << 10;

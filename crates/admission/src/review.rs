@@ -4,11 +4,12 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use muster_api::Kind;
 use muster_api::meta::Lenient;
 use muster_api::names::{GANG, POLICIES};
+use muster_api::pod::REQUIRED;
 use muster_frameworks::Enrolment;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use crate::merge::{FIELDS, REQUIRED};
+use crate::merge::FIELDS;
 use crate::policies::NAME_LABEL;
 use crate::{Labels, Settings, TooLarge, Webhook};
 

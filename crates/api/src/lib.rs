@@ -15,6 +15,7 @@ pub mod scheduling;
 pub mod schema;
 pub mod shard;
 pub mod validation;
+pub mod words;
 
 pub use kind::{Kind, Version};
 pub use schema::Schema;

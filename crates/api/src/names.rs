@@ -54,6 +54,18 @@ pub const MANAGED_BY: &str = "app.kubernetes.io/managed-by";
 /// The label on what registers Muster with a cluster, whose value is [`SCHEDULER`].
 pub const APP_NAME: &str = "app.kubernetes.io/name";
 
+/// The label on a Job's pods that names it.
+pub const JOB_NAME: &str = "batch.kubernetes.io/job-name";
+
+/// The one that has each pod's index.
+pub const JOB_INDEX: &str = "batch.kubernetes.io/job-completion-index";
+
+/// The node label for a rack, unless another is named.
+pub const RACK: &str = "topology.kubernetes.io/rack";
+
+/// The resource that `gpu` is short for.
+pub const GPU: &str = "nvidia.com/gpu";
+
 /// The namespace that Muster runs in.
 pub const NAMESPACE: &str = "muster-system";
 

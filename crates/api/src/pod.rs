@@ -1,6 +1,30 @@
-//! What kube-apiserver does to a new pod, for pods that do not pass through one.
+//! What Kubernetes does to make a pod, for pods that do not pass through it.
 
-use serde_json::Value;
+use serde_json::{Value, json};
+
+use crate::meta::Lenient;
+use crate::names::{JOB_INDEX, JOB_NAME};
+
+/// The field of an affinity that has its hard terms.
+pub const REQUIRED: &str = "requiredDuringSchedulingIgnoredDuringExecution";
+/// The one that has its preferences.
+pub const PREFERRED: &str = "preferredDuringSchedulingIgnoredDuringExecution";
+
+/// A pod that a controller would make from its template, without a name.
+pub fn from_template(owner: &Value, index: u64) -> Value {
+    let (mut pod, name) = (owner["spec"]["template"].clone(), &owner["metadata"]["name"]);
+    let metadata = &mut pod["metadata"];
+    metadata.remove("name");
+    metadata["ownerReferences"] = json!([{
+        "apiVersion": owner["apiVersion"], "kind": owner["kind"], "name": name, "uid": owner["metadata"]["uid"], "controller": true,
+    }]);
+    if owner["kind"] == "Job" {
+        let labels = &mut metadata["labels"];
+        (labels[JOB_NAME], labels["job-name"], labels[JOB_INDEX]) =
+            (name.clone(), name.clone(), index.to_string().into());
+    }
+    pod
+}
 
 /// A limit is also the request, unless there is one. People write GPUs this way.
 pub fn request_limits(pod: &mut Value) {

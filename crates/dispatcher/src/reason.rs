@@ -3,6 +3,7 @@
 use std::fmt::{self, Display, Formatter};
 use std::sync::Arc;
 
+use muster_api::words::count;
 use muster_engine::{Exclusion, Refusal, Rule, Shortfall, Text};
 
 use crate::view::{Condition, OwnerKey};
@@ -189,8 +190,4 @@ fn existing(number: u32) -> String {
         1 => "only 1 exists".into(),
         _ => format!("only {number} exist"),
     }
-}
-
-pub(crate) fn count(number: u32, noun: &str) -> String {
-    format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
 }

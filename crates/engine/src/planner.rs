@@ -65,6 +65,11 @@ impl Planner {
         outcomes
     }
 
+    /// The same or, if they are to be kept `apart`, each as if it were the only one.
+    pub fn decide_batch(&mut self, groups: &[Group], lane: Option<Lane>, apart: bool) -> Vec<Outcome> {
+        groups.chunks(if apart { 1 } else { usize::MAX }).flat_map(|groups| self.decide(groups, lane)).collect()
+    }
+
     /// Takes pods off their nodes, or puts them back.
     pub(crate) fn lift(&mut self, pods: &[PodId], off: bool) {
         for id in pods {

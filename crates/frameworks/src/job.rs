@@ -1,6 +1,7 @@
 //! Kubernetes' own Job.
 
 use muster_api::meta::Lenient;
+use muster_api::names::JOB_NAME;
 use serde_json::Value;
 
 use crate::{Api, Description, Enrolment, Framework, Mark, Role, number};
@@ -12,7 +13,7 @@ pub(crate) const JOB: Framework = Framework {
     mark: |pod| {
         Mark::of_controller(pod, "Job").or_else(|| {
             let uid = pod.labels.get("batch.kubernetes.io/controller-uid").cloned();
-            Some(Mark { uid, ..Mark::naming(pod.labels.get("batch.kubernetes.io/job-name")?) })
+            Some(Mark { uid, ..Mark::naming(pod.labels.get(JOB_NAME)?) })
         })
     },
     describe: |job| Description::of([Role::new("", wave(&job["spec"], &job["status"]), "/spec/template")]),

@@ -7,6 +7,7 @@ use std::time::{Duration, Instant};
 use futures::future::select_ok;
 use futures::{FutureExt, StreamExt, TryStreamExt, stream};
 use muster_api::meta::Lenient;
+use muster_api::names::JOB_NAME;
 use muster_client::{Client, Object, Request, segment};
 use muster_pki::{Credentials, Live};
 use muster_proto::query::v1::Draft;
@@ -163,7 +164,7 @@ async fn find(caller: &Client, Reference { kind, namespace, name }: Reference) -
 
 /// One of a Job's pods, and if possible one that waits.
 async fn pod_of(caller: &Client, job: &Reference) -> Result<String> {
-    let selector = format!("batch.kubernetes.io/job-name={}", job.name);
+    let selector = format!("{JOB_NAME}={}", job.name);
     let path = format!("{}?labelSelector={}", Collection::Pods.path(&job.namespace), segment(&selector));
     for narrowed in ["&fieldSelector=spec.nodeName%3D", ""] {
         let page: Page =

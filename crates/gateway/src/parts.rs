@@ -156,6 +156,18 @@ fn holds<'a>(part: &'a Part, kinds: &[&str]) -> Option<&'a Condition> {
 }
 
 impl Parts {
+    /// Those of one workload that these collections have.
+    pub(crate) async fn read(
+        client: &Client,
+        collections: &[Collection],
+        namespace: &str,
+        name: &str,
+    ) -> Result<Self, Error> {
+        let mut inventory = Inventory::default();
+        inventory.read(client, collections, namespace, &[name]).await?;
+        Ok(inventory.0.into_values().next().unwrap_or_default())
+    }
+
     /// Those that are not being deleted.
     pub(crate) fn of(&self, collection: Collection) -> impl Iterator<Item = &Part> + Clone {
         let is_there = move |((other, _), part): &(&(Collection, Key), &Part)| {

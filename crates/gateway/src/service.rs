@@ -5,6 +5,7 @@ use std::time::Instant;
 
 use futures::StreamExt;
 use futures::stream::{self, BoxStream};
+use muster_api::names::RACK;
 use muster_api::validation::Format;
 use muster_client::{Client, Proxy, segment};
 use muster_proto::v1::workloads_server::Workloads;
@@ -49,9 +50,7 @@ fn check_names<const N: usize>(names: [(&str, &str, bool); N]) -> Result<()> {
 
 async fn read(caller: &Client, namespace: &str, name: &str) -> Result<Parts> {
     check_names([("namespace", namespace, true), ("name", name, false)])?;
-    let mut inventory = Inventory::default();
-    inventory.read(caller, &Collection::ALL, or_default(namespace), &[name]).await.map_err(from_cluster)?;
-    Ok(inventory.0.into_values().next().unwrap_or_default())
+    Parts::read(caller, &Collection::ALL, or_default(namespace), name).await.map_err(from_cluster)
 }
 
 fn workload_of(parts: &Parts, namespace: &str, name: &str) -> Result<Workload> {
@@ -225,8 +224,7 @@ impl Workloads for Gateway {
 
     async fn survey(&self, request: Request<SurveyRequest>) -> Result<Response<Overview>> {
         let work = |caller, SurveyRequest { topology_key }| async move {
-            let topology_key =
-                if topology_key.is_empty() { "topology.kubernetes.io/rack".into() } else { topology_key };
+            let topology_key = if topology_key.is_empty() { RACK.into() } else { topology_key };
             validate(|checks| checks.text_at("topology_key", &topology_key, Format::QualifiedName))?;
             self.dispatchers.survey(&caller, SurveyRequest { topology_key }).await
         };

@@ -99,9 +99,7 @@ async fn carry_out(client: &Client, submission: &mut Submission) -> Result<Vec<M
 }
 
 async fn read(client: &Client, submission: &Submission) -> std::result::Result<Parts, Error> {
-    let mut inventory = Inventory::default();
-    inventory.read(client, &Collection::ALL[..4], &submission.namespace, &[&submission.name]).await?;
-    Ok(inventory.0.into_values().next().unwrap_or_default())
+    Parts::read(client, &Collection::ALL[..4], &submission.namespace, &submission.name).await
 }
 
 /// Deletes what this call made, and fails. But if the workload is whole after all, because a create that timed out

@@ -5,9 +5,9 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use muster_api::meta::Lenient;
-use muster_api::names::{GROUP_SCHEDULED, POD_GROUP, SCHEDULER};
+use muster_api::names::{GPU, GROUP_SCHEDULED, POD_GROUP, RACK, SCHEDULER};
 use muster_client::{Client, Request};
-use muster_sandbox::{Fleet, GPU, RACK};
+use muster_sandbox::Fleet;
 use serde_json::{Value, json};
 use tokio_util::sync::CancellationToken;
 

@@ -3,15 +3,11 @@
 use futures::{StreamExt, TryStreamExt, stream};
 use jiff::Timestamp;
 use muster_api::meta::{Lenient, Time};
+use muster_api::names::{GPU, RACK};
 use muster_client::{Client, Error, Request};
 use serde_json::{Value, json};
 
-/// The node label for a rack.
-pub const RACK: &str = "topology.kubernetes.io/rack";
-/// The node label for a zone.
-pub const ZONE: &str = "topology.kubernetes.io/zone";
-/// The resource of which each node has eight.
-pub const GPU: &str = "nvidia.com/gpu";
+pub(crate) const ZONE: &str = "topology.kubernetes.io/zone";
 
 /// The size of the simulated fleet. Racks alternate between two zones.
 #[derive(Clone, Copy, Debug)]

@@ -9,12 +9,11 @@ use futures::{StreamExt, TryStreamExt, stream};
 use jiff::Timestamp;
 use muster_api::meta::{Lenient, Time};
 use muster_api::names::{DISRUPTION_TARGET, MANAGED_BY};
+use muster_api::names::{JOB_INDEX, JOB_NAME};
 use muster_client::{Change, Client, Error, Key, Object, Request, Watcher, segment};
 use serde_json::{Value, json};
 use tokio::sync::mpsc;
 
-const JOB_NAME: &str = "batch.kubernetes.io/job-name";
-const INDEX: &str = "batch.kubernetes.io/job-completion-index";
 const BETWEEN_ROUNDS: Duration = Duration::from_millis(20);
 const AFTER_FAILURE: Duration = Duration::from_secs(1);
 
@@ -134,7 +133,7 @@ fn step<'a>(job: &Value, pods: &[&'a Value], now: Timestamp) -> Step<'a> {
     let taken: BTreeSet<u64> = active
         .iter()
         .chain(&succeeded)
-        .filter_map(|pod| pod["metadata"]["labels"][INDEX].text().parse().ok())
+        .filter_map(|pod| pod["metadata"]["labels"][JOB_INDEX].text().parse().ok())
         .collect();
     let room = (parallelism as usize).saturating_sub(active.len());
     Step {
@@ -145,11 +144,7 @@ fn step<'a>(job: &Value, pods: &[&'a Value], now: Timestamp) -> Step<'a> {
 }
 
 fn pod(job: &Value, index: u64) -> Value {
-    let (mut pod, name) = (job["spec"]["template"].clone(), job["metadata"]["name"].text());
-    let metadata = &mut pod["metadata"];
-    metadata.remove("name");
-    metadata["generateName"] = format!("{name}-{index}-").into();
-    metadata["ownerReferences"] = json!([{ "apiVersion": "batch/v1", "kind": "Job", "name": name, "uid": job["metadata"]["uid"], "controller": true }]);
-    (metadata["labels"][JOB_NAME], metadata["labels"][INDEX]) = (name.into(), index.to_string().into());
+    let mut pod = muster_api::pod::from_template(job, index);
+    pod["metadata"]["generateName"] = format!("{}-{index}-", job["metadata"]["name"].text()).into();
     pod
 }

@@ -12,7 +12,7 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use muster_client::{Client, GATEWAY_EXTENSION};
 use serde_json::json;
 
-pub use crate::fleet::{Fleet, GPU, RACK, ZONE, populate};
+pub use crate::fleet::{Fleet, populate};
 pub use crate::kinds::kinds;
 pub use crate::kubelet::{EXIT_CODE, RUN_FOR};
 

@@ -46,8 +46,7 @@ impl Replica {
 
     fn decide(&mut self, Batch { units, lane, traces, apart }: Batch) -> Result<Decisions, Error> {
         let (began, units, lane) = (Instant::now(), Vec::<Group>::from_wire(units)?, Wire::from_wire(lane)?);
-        let rounds = units.chunks(if apart { 1 } else { usize::MAX });
-        let outcomes: Vec<_> = rounds.flat_map(|units| self.planner.decide(units, lane)).collect();
+        let outcomes = self.planner.decide_batch(&units, lane, apart);
         let took = began.elapsed();
         SEARCHES.record(took, []);
         for trace in traces {

@@ -13,7 +13,7 @@ mod trace;
 #[cfg(test)]
 mod tests;
 
-use std::collections::BTreeMap;
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use serde_json::Value;
@@ -28,8 +28,8 @@ pub use crate::trace::is_trace;
 #[derive(Default)]
 pub struct Scenario {
     arrivals: Vec<Arrival>,
-    /// The number of objects of each kind that would make pods in a cluster, but do not here.
-    pub unexpanded: BTreeMap<String, usize>,
+    /// The kinds of new object that would make pods in a cluster, but do not here.
+    unexpanded: BTreeSet<String>,
 }
 
 struct Arrival {

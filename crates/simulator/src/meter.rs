@@ -3,7 +3,6 @@
 use std::collections::{BTreeMap, HashMap};
 use std::time::Duration;
 
-use muster_api::names::POD_GROUP;
 use muster_client::Key;
 use muster_dispatcher::simulation::key_of;
 use muster_engine::{Quantities, Text, is_accelerator};
@@ -108,15 +107,9 @@ impl Meter {
     }
 
     pub(crate) fn offer(&mut self, pod: &Value, at: Duration) {
-        let (metadata, key) = (&pod["metadata"], key_of(pod));
-        let names = [
-            &pod["spec"]["schedulingGroup"]["podGroupName"],
-            &metadata["labels"][POD_GROUP],
-            &metadata["annotations"][POD_GROUP],
-            &metadata["ownerReferences"][0]["name"],
-        ];
-        let job =
-            Key { name: names.into_iter().find_map(Value::as_str).map_or(key.name.clone(), Into::into), ..key.clone() };
+        let (key, name) =
+            (key_of(pod), crate::objects::group_of(pod).or(pod["metadata"]["ownerReferences"][0]["name"].as_str()));
+        let job = Key { name: name.map_or(key.name.clone(), Into::into), ..key.clone() };
         self.jobs.entry(job.clone()).or_insert_with(|| Job { name: job.to_string(), ..Job::default() }).offered += 1;
         self.waiting.insert(key, (job, at));
     }
@@ -130,6 +123,10 @@ impl Meter {
         if self.seats.insert(pod, (node.clone(), gpus(requests))).is_none() {
             self.change(node, |node| node.used += gpus(requests));
         }
+    }
+
+    pub(crate) fn placed(&self) -> usize {
+        self.waits.len()
     }
 
     pub(crate) fn leave(&mut self, pod: &Key, is_preempted: bool) {

@@ -1,14 +1,16 @@
 //! Kubernetes objects: those that kubectl dumps, and manifests of new work.
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use muster_api::meta::Lenient;
-use muster_api::names::GANG;
+use muster_api::names::POD_GROUP;
+use muster_client::Key;
 use muster_dispatcher::simulation::key_of;
 use muster_sandbox::RUN_FOR;
 use serde::Deserialize;
-use serde_json::{Map, Value, json};
+use serde_json::{Map, Value};
 
 use crate::{Arrival, Lifetime, Scenario};
 
@@ -44,8 +46,35 @@ impl From<Map<String, Value>> for Lean {
         for list in ["/spec/containers", "/spec/initContainers", "/status/containerStatuses"] {
             drop_from(list, &["args", "command", "env", "volumeMounts", "state", "lastState", "securityContext"]);
         }
+        drop_nulls(&mut object);
         Self(object)
     }
+}
+
+/// To Kubernetes, a field with nothing after it is absent.
+fn drop_nulls(value: &mut Value) {
+    match value {
+        Value::Object(fields) => fields.retain(|_, field| (drop_nulls(field), !field.is_null()).1),
+        Value::Array(items) => items.iter_mut().for_each(drop_nulls),
+        _ => {}
+    }
+}
+
+/// The name of a pod's group, if it has one.
+pub(crate) fn group_of(pod: &Value) -> Option<&str> {
+    let marks = [
+        &pod["spec"]["schedulingGroup"]["podGroupName"],
+        &pod["metadata"]["labels"][POD_GROUP],
+        &pod["metadata"]["annotations"][POD_GROUP],
+    ];
+    marks.into_iter().find_map(Value::as_str)
+}
+
+/// Whether a pod needs a node.
+pub(crate) fn is_pending(pod: &Value) -> bool {
+    let has_ended = matches!(pod["status"]["phase"].text(), "Succeeded" | "Failed")
+        || !pod["metadata"]["deletionTimestamp"].is_null();
+    pod["kind"] == "Pod" && pod["spec"]["nodeName"].text().is_empty() && !has_ended
 }
 
 /// A list, or one object.
@@ -65,6 +94,8 @@ pub fn documents(text: &str) -> Result<Vec<Value>> {
         },
         with_snippet: false,
         strict_booleans: true,
+        // kubectl leaves a commit such as 5e47891 unquoted.
+        non_finite_float_policy: serde_saphyr::options::NonFiniteFloatPolicy::AsString,
     };
     // JSON is YAML too, but far quicker to read as itself.
     let documents: Vec<Document> = serde_json::from_str(text)
@@ -112,6 +143,34 @@ impl Scenario {
         Ok(())
     }
 
+    /// What makes it differ from the cluster that its files come from.
+    pub fn caveats(&self) -> Vec<String> {
+        let objects = || self.arrivals.iter().map(|arrival| &arrival.object);
+        let others = objects().filter(|it| it["kind"] != "Pod" && it["kind"] != "Node");
+        let (present, mut absent) =
+            (BTreeSet::from_iter(others.map(|it| (it["kind"].text(), key_of(it)))), BTreeSet::new());
+        for pod in objects().filter(|it| is_pending(it)) {
+            let claims = pod["spec"]["volumes"]
+                .items()
+                .iter()
+                .map(|it| ("PersistentVolumeClaim", it["persistentVolumeClaim"]["claimName"].as_str()));
+            let owners =
+                pod["metadata"]["ownerReferences"].items().iter().filter(|it| it["kind"].text().ends_with("Job"));
+            let needs = claims
+                .chain(owners.map(|it| (it["kind"].text(), it["name"].as_str())))
+                .chain([("PodGroup", group_of(pod))]);
+            let needs = needs.filter_map(|(kind, name)| Some((kind, Key { name: name?.into(), ..key_of(pod) })));
+            absent.extend(needs.filter(|need| !present.contains(need)).map(|(kind, _)| kind));
+        }
+        let absent = absent
+            .into_iter()
+            .map(|kind| format!("pending pods refer to a {kind} that is in none of the files; dump those too"));
+        let unexpanded = self.unexpanded.iter().map(|kind| format!("a new {kind} makes no pods in a simulation"));
+        let idle = (!objects().any(is_pending))
+            .then(|| "no pod needs a node; an object that has a uid counts as made already".into());
+        absent.chain(unexpanded).chain(idle).collect()
+    }
+
     /// Those that it would run at first.
     fn pods_of(&mut self, owner: &Value) -> Result<Vec<Value>> {
         let (spec, metadata, kind) = (&owner["spec"], &owner["metadata"], owner["kind"].text());
@@ -119,28 +178,31 @@ impl Scenario {
             ensure!(spec[field].is_null() || spec[field].is_u64(), "spec.{field} must be a whole number");
         }
         let count = match kind {
-            "Job" if spec["suspend"] == true => 0,
-            "Job" => muster_frameworks::wave(spec, &Value::Null).into(),
-            "Deployment" | "ReplicaSet" | "StatefulSet" => spec["replicas"].as_u64().unwrap_or(1),
+            "Job" if spec["suspend"] != true => muster_frameworks::wave(spec, &Value::Null).into(),
+            "Deployment" | "ReplicaSet" | "ReplicationController" | "StatefulSet" => {
+                spec["replicas"].as_u64().unwrap_or(1)
+            }
             _ => {
-                let is_a_job = muster_frameworks::ALL.iter().filter_map(|it| it.api).any(|api| api.kind == kind);
-                if matches!(kind, "DaemonSet" | "CronJob")
-                    || (is_a_job && kind != "PodGroup")
-                    || !metadata["annotations"][GANG].is_null()
-                {
-                    *self.unexpanded.entry(kind.into()).or_default() += 1;
-                }
+                let runs_pods =
+                    ["job", "set", "cluster", "deployment"].iter().any(|end| kind.to_lowercase().ends_with(end));
+                self.unexpanded.extend(runs_pods.then(|| if kind == "Job" { "suspended Job" } else { kind }.into()));
                 return Ok(Vec::new());
             }
         };
         ensure!(count <= MOST_REPLICAS, "it has more than {MOST_REPLICAS} pods");
         let template = &spec["template"];
         ensure!(template["spec"].is_object(), "it has no spec.template.spec");
-        let reference = json!({ "kind": kind, "name": metadata["name"], "uid": metadata["uid"], "controller": true });
+        let is_mapping = |value: &Value| value.is_null() || value.is_object();
+        ensure!(
+            is_mapping(&template["metadata"]) && is_mapping(&template["metadata"]["labels"]),
+            "its template's metadata must be a mapping"
+        );
         let pod = |index| {
-            let mut own = json!({ "name": format!("{}-{index}", metadata["name"].text()), "namespace": metadata["namespace"], "ownerReferences": [reference] });
-            ["labels", "annotations"].into_iter().for_each(|field| own.set(field, template["metadata"][field].clone()));
-            json!({ "apiVersion": "v1", "kind": "Pod", "metadata": own, "spec": template["spec"] })
+            let mut pod = muster_api::pod::from_template(owner, index);
+            (pod["apiVersion"], pod["kind"]) = ("v1".into(), "Pod".into());
+            pod["metadata"]["name"] = format!("{}-{index}", metadata["name"].text()).into();
+            pod["metadata"]["namespace"] = metadata["namespace"].clone();
+            pod
         };
         Ok((0..count).map(pod).collect())
     }

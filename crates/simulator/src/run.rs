@@ -15,9 +15,10 @@ use muster_engine::Planner;
 use serde_json::{Value, json};
 
 use crate::meter::Meter;
+use crate::objects::is_pending;
 use crate::{Arrival, Lifetime, Outcome, Scenario};
 
-/// How long it goes on after the last arrival or departure, for backoffs to end and reasons to be written.
+/// How long it goes on after the last change and the longest backoff, for reasons to be written.
 const EPILOGUE: Duration = Duration::from_secs(60);
 
 struct Run<'a> {
@@ -35,7 +36,7 @@ struct Run<'a> {
 impl Scenario {
     /// The number of steps that [`Scenario::run`] tells of.
     pub fn steps(&self) -> u64 {
-        self.arrivals.len() as u64
+        (self.arrivals.len() + self.arrivals.iter().filter(|arrival| is_pending(&arrival.object)).count()) as u64
     }
 
     /// Has Muster schedule every pod that has no node, whichever scheduler it names.
@@ -62,12 +63,16 @@ impl Scenario {
         // New work is younger than all that is in a dump, and no result depends on when it is worked out.
         let ages = objects().filter_map(|it| it["metadata"]["creationTimestamp"].text().parse::<Timestamp>().ok());
         let began = ages.max().unwrap_or(Timestamp::UNIX_EPOCH).saturating_add(Duration::from_secs(1))?;
+        let defaults = objects().filter(|it| it["globalDefault"] == true).filter_map(priority_class);
+        let default = defaults.min_by_key(|(_, class)| class["priority"].as_i64());
+        let backoffs = config.policies().map(|(id, _)| config.profile(id).backoff(u32::MAX));
+        let epilogue = EPILOGUE + backoffs.max().unwrap_or_default();
         let mut run = Run {
             config,
             cluster: Simulation::new(Arc::clone(config), 1, began),
             meter: Meter::default(),
             began,
-            classes: objects().filter_map(priority_class).collect(),
+            classes: objects().filter_map(priority_class).chain(default.map(|(_, class)| ("", class))).collect(),
             lengths: HashMap::new(),
             departures: BTreeSet::new(),
         };
@@ -89,7 +94,10 @@ impl Scenario {
                 step();
                 last_change = now;
             }
-            run.settle(now);
+            for _ in 0..run.settle(now) {
+                step();
+                last_change = now;
+            }
             let next_change = arrivals
                 .peek()
                 .map(|arrival| arrival.at)
@@ -97,16 +105,20 @@ impl Scenario {
                 .chain(run.departures.first().map(|(at, _)| *at))
                 .min();
             let deadline =
-                run.cluster.deadline().filter(|deadline| *deadline < next_change.unwrap_or(last_change + EPILOGUE));
+                run.cluster.deadline().filter(|deadline| *deadline < next_change.unwrap_or(last_change + epilogue));
             let Some(next) = deadline.or(next_change) else { break };
             now = next;
         }
-        let reason = |pod: &Key| run.cluster.get("Pod", pod).condition("PodScheduled")["message"].text().into();
+        let reason = |pod: &Key| {
+            let pod = run.cluster.get("Pod", pod);
+            let is_gated = !pod["spec"]["schedulingGates"].items().is_empty();
+            if is_gated { "has scheduling gates" } else { pod.condition("PodScheduled")["message"].text() }.into()
+        };
         Ok(run.meter.conclude(last_change, reason))
     }
 }
 
-/// A class is known from its own object, or from a pod that has it. The default one has no name.
+/// A class is known from its own object, or from a pod that has it.
 fn priority_class(object: &Value) -> Option<(&str, Value)> {
     let (name, value, holder) = match object["kind"].text() {
         "PriorityClass" => (&object["metadata"]["name"], &object["value"], object),
@@ -123,22 +135,17 @@ impl Run<'_> {
         if object["metadata"]["creationTimestamp"].is_null() {
             object["metadata"]["creationTimestamp"] = Time::from(self.began.saturating_add(*at)?).into();
         }
-        if let Some(name) =
-            object["spec"]["priorityClassName"].as_str().filter(|_| object["spec"]["priority"].is_null())
-        {
-            let class =
-                self.classes.get(name).with_context(|| format!("the PriorityClass {name} is in none of the files"))?;
-            ["priority", "preemptionPolicy"]
-                .into_iter()
-                .for_each(|field| object["spec"].set(field, class[field].clone()));
+        if object["kind"].text().contains("Pod") && object["spec"].is_object() && object["spec"]["priority"].is_null() {
+            let name = object["spec"]["priorityClassName"].text();
+            let class = self.classes.get(name).or(name.is_empty().then_some(&Value::Null));
+            let class = class.with_context(|| format!("the PriorityClass {name} is in none of the files"))?;
+            for field in ["priority", "preemptionPolicy"].into_iter().filter(|field| !class[field].is_null()) {
+                object["spec"][field] = class[field].clone();
+            }
         }
         if object["kind"] == "Pod" {
             ensure!(object["spec"]["containers"].is_array(), "it has no spec.containers");
-            let has_ended = matches!(object["status"]["phase"].text(), "Succeeded" | "Failed");
-            if object["spec"]["nodeName"].text().is_empty()
-                && !has_ended
-                && object["metadata"]["deletionTimestamp"].is_null()
-            {
+            if is_pending(&object) {
                 object["spec"]["schedulerName"] = self.config.scheduler_name.clone().into();
                 object.remove("status");
                 self.meter.offer(&object, *at);
@@ -152,8 +159,10 @@ impl Run<'_> {
         Ok(self.cluster.create(object).map(drop)?)
     }
 
-    fn settle(&mut self, now: Duration) {
+    /// Returns the number of pods that it has placed.
+    fn settle(&mut self, now: Duration) -> usize {
         let Self { cluster, meter, lengths, departures, .. } = self;
+        let before = meter.placed();
         cluster.settle_at(now, |happening| match happening {
             Happening::NodeAdded { node, allocatable } => meter.add_node(node, &allocatable),
             Happening::Seated { pod, node, requests } => {
@@ -163,5 +172,6 @@ impl Run<'_> {
             Happening::Evicted { pod } => meter.leave(&pod, true),
         });
         meter.sample(now);
+        meter.placed() - before
     }
 }

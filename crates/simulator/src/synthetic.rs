@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
-use muster_api::names::{POD_GROUP, SCHEDULING_GROUP};
-use muster_sandbox::{Fleet, GPU, RACK};
+use muster_api::names::{GPU, POD_GROUP, RACK, SCHEDULING_GROUP};
+use muster_sandbox::Fleet;
 use serde_json::json;
 
 use crate::{Arrival, Lifetime, Scenario};

@@ -62,7 +62,7 @@ fn what_is_unclear_in_a_trace_is_named_with_its_line() {
         ("gpus", "num_gpu", "there is no column num_gpu"),
         ("first", "second", "the Pod default/first is there twice"),
     ] {
-        let error = format!("{:#}", replay(&PODS.replacen(right, wrong, 1)).unwrap_err());
+        let error = format!("{:#}", replay(&PODS.replacen(right, wrong, 1).replace('\n', "\r\n")).unwrap_err());
         assert!(error.contains(complaint), "{error}");
     }
 }
@@ -113,4 +113,42 @@ fn made_up_jobs_all_run_and_the_same_seed_gives_the_same_outcome() {
         assert!(outcome.placed == outcome.offered && outcome.wait_seconds[3] > 0.0 && outcome.gpu_use[1] <= 1.0);
         assert_eq!(outcome, run());
     }
+}
+
+#[test]
+fn new_objects_get_what_kubernetes_would_give_them() {
+    let by_default =
+        DUMP.replace("value: 9", "value: 9, globalDefault: true").replace("priorityClassName: high", "nodeSelector: ");
+    assert_eq!(play(&by_default, "").unwrap().preempted, 1);
+
+    let term = "{ topologyKey: rack, labelSelector: { matchLabels: { job-name: <b>new } } }";
+    let apart = format!(
+        "affinity: {{ podAntiAffinity: {{ requiredDuringSchedulingIgnoredDuringExecution: [{term}] }} }}, priorityClassName"
+    );
+    assert_eq!(play(&DUMP.replace("priorityClassName", &apart), "").unwrap().placed, 0);
+
+    let gated =
+        play(&DUMP.replace("priorityClassName", "schedulingGates: [{ name: q }], priorityClassName"), "").unwrap();
+    assert_eq!(gated.jobs[0].verdict(), "waits: has scheduling gates");
+}
+
+#[test]
+fn it_goes_on_for_as_long_as_a_slow_configuration_gets_anywhere() {
+    let many = DUMP
+        .replace("parallelism: 2", "parallelism: 8")
+        .replace("nvidia.com/gpu: 8 } } }] }", "nvidia.com/gpu: 1 } } }] }");
+    let outcome = play(&many, "clientConnection: { qps: 0.05, burst: 1 }").unwrap();
+    assert!(outcome.placed == 8 && outcome.seconds > 120.0, "{outcome:?}");
+}
+
+#[test]
+fn what_the_files_leave_out_is_said() {
+    let mut scenario = Scenario::default();
+    let text = "{ kind: RayJob, metadata: { name: r } }\n---\n{ kind: Pod, metadata: { name: p, labels: { muster.sh/pod-group: g, at: 5e47891 } } }";
+    documents(text).unwrap().into_iter().for_each(|object| scenario.add_object(object).unwrap());
+    let expected = [
+        "pending pods refer to a PodGroup that is in none of the files; dump those too",
+        "a new RayJob makes no pods in a simulation",
+    ];
+    assert_eq!(scenario.caveats(), expected);
 }

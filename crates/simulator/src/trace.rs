@@ -4,7 +4,8 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
 use csv::StringRecord;
-use muster_sandbox::GPU;
+use muster_api::names::GPU;
+use muster_api::pod::REQUIRED;
 use serde_json::json;
 
 use crate::{Arrival, Lifetime, Scenario};
@@ -77,8 +78,7 @@ impl Row<'_> {
         let mut spec = json!({ "containers": [{ "resources": { "requests": self.resources("num_gpu")? } }] });
         if let models @ [_, ..] = &Vec::from_iter(self.text("gpu_spec")?.split_terminator('|').map(str::trim))[..] {
             let terms = json!([{ "matchExpressions": [{ "key": MODEL, "operator": "In", "values": models }] }]);
-            spec["affinity"]["nodeAffinity"]["requiredDuringSchedulingIgnoredDuringExecution"]["nodeSelectorTerms"] =
-                terms;
+            spec["affinity"]["nodeAffinity"][REQUIRED]["nodeSelectorTerms"] = terms;
         }
         let (created, scheduled) = (self.number("creation_time")?, self.optional("scheduled_time")?);
         let lifetime = match self.optional("deletion_time")? {
@@ -102,6 +102,8 @@ impl Row<'_> {
 impl Scenario {
     /// Adds either file.
     pub fn add_trace(&mut self, text: &str) -> Result<()> {
+        // The CSV reader counts lines well only if they end so.
+        let text = &text.replace("\r\n", "\n").replace('\r', "\n");
         let (skipped, line) = header(text).with_context(|| format!("there is no column {CPU}"))?;
         let delimiter =
             line.bytes().find(|byte| b",;\t|".contains(byte)).context("commas must separate the columns")?;

@@ -6,11 +6,10 @@ use std::collections::BTreeMap;
 use k8s_openapi::api::core::v1::{Affinity, NodeSelectorTerm, PodAffinityTerm, Toleration, WeightedPodAffinityTerm};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
 
+use crate::pod::{PREFERRED, REQUIRED};
 use crate::validation::{Checks, Format};
 
 pub(super) const MOST_ITEMS: usize = 1024;
-const REQUIRED: &str = "requiredDuringSchedulingIgnoredDuringExecution";
-const PREFERRED: &str = "preferredDuringSchedulingIgnoredDuringExecution";
 /// Labels take the first four, and a node's name the first two.
 const OPERATORS: [&str; 6] = ["In", "NotIn", "Exists", "DoesNotExist", "Gt", "Lt"];
 

@@ -45,8 +45,7 @@ impl Shard {
                 None
             }
             ToShard::Batch { units, lane, apart, .. } => {
-                let rounds = units.chunks(if apart { 1 } else { usize::MAX });
-                let outcomes = rounds.flat_map(|units| self.planner.decide(units, lane)).collect();
+                let outcomes = self.planner.decide_batch(&units, lane, apart);
                 Some(ShardEvent::Decided { sequence: self.sequence, outcomes })
             }
         }

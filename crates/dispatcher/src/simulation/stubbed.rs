@@ -21,10 +21,10 @@ use crate::view::{Phase, PodView};
 /// in line, from its objects being decoded already. A watch event follows each bind.
 pub async fn drain_over_grpc(
     (listener, credentials): (TcpListener, Live),
+    config: Arc<Config>,
     shards: usize,
     [cluster, backlog]: [Vec<Value>; 2],
 ) -> Result<(Duration, Totals), Box<dyn std::error::Error>> {
-    let config = Arc::<Config>::default();
     let mut server = Server::new(Arc::clone(&config));
     cluster.into_iter().try_for_each(|object| server.create(object).map(drop))?;
     let first: Vec<_> = [server.list()].into_iter().chain(server.news.drain(..).map(|(_, event)| event)).collect();

@@ -61,12 +61,14 @@ impl<'p> Search<'p> {
             domains.sort_by_cached_key(|domain| Reverse(self.capacity(&goal.pods, &self.part(region, key, *domain))));
             return self.spend(self.nodes(region).len() as usize) && try_all(self, &domains);
         }
-        let mut first = self.planner.domains(key, region, need, FIRST_FEW);
+        // Each lane gets its few, or it would run out and stray into the others.
+        let few = FIRST_FEW * self.lane.map_or(1, |lane| lane.count as usize);
+        let mut first = self.planner.domains(key, region, need, few);
         first.sort_by_key(|domain| self.lane.is_some_and(|lane| !lane.has(*domain)));
         try_all(self, &first)
-            || (first.len() == FIRST_FEW && {
+            || (first.len() == few && {
                 let all = self.planner.domains(key, region, need, usize::MAX);
-                try_all(self, &all[FIRST_FEW..])
+                try_all(self, &all[few..])
             })
     }
 

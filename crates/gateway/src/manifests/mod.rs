@@ -9,7 +9,7 @@ mod rules;
 mod tests;
 
 use muster_api::meta::Lenient;
-use muster_api::names::{DISRUPTION_TARGET, POD_GROUP, PREFERRED_TOPOLOGY, WORKLOAD};
+use muster_api::names::{DISRUPTION_TARGET, GPU, POD_GROUP, PREFERRED_TOPOLOGY, WORKLOAD};
 use muster_proto::query::v1::Draft;
 use muster_proto::v1::{Role, SubmitRequest, WorkloadSpec};
 use prost::Message;
@@ -215,7 +215,7 @@ fn fill_container(container: &mut Value, role: &Role) {
             others.chain(role.env.iter().map(|(name, value)| json!({ "name": name, "value": value }))).collect();
     }
     for (name, amount) in &role.resources {
-        let name = if name == "gpu" { "nvidia.com/gpu" } else { name };
+        let name = if name == "gpu" { GPU } else { name };
         container["resources"]["requests"][name] = amount.trim().into();
         // Kubernetes wants a limit on whatever it cannot overcommit.
         if name.contains('/') || name.starts_with("hugepages-") {

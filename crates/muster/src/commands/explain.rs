@@ -1,5 +1,6 @@
 //! An explanation, in lines.
 
+use muster_api::words::count;
 use muster_proto::v1::{Exclusion, Explanation, Holder, Members, Moment, Placement, Reference};
 
 use super::output::{age, table};
@@ -9,10 +10,6 @@ const MOST_LINES: usize = 8;
 
 fn named(subject: &Reference) -> String {
     format!("{} {}/{}", subject.kind, subject.namespace, subject.name)
-}
-
-fn count(number: u32, noun: &str) -> String {
-    format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
 }
 
 pub(super) fn render(explanation: &Explanation, is_wide: bool) -> String {

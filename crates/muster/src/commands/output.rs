@@ -46,10 +46,5 @@ pub(super) fn table<const N: usize>(rows: impl IntoIterator<Item = [String; N]>,
 
 /// The time since a second after 1970, as kubectl gives an age.
 pub(super) fn age(since: i64) -> String {
-    match (jiff::Timestamp::now().as_second() - since).max(0) {
-        seconds @ ..120 => format!("{seconds}s"),
-        seconds @ ..10_800 => format!("{}m", seconds / 60),
-        seconds @ ..172_800 => format!("{}h", seconds / 3600),
-        seconds => format!("{}d", seconds / 86_400),
-    }
+    muster_api::words::age(jiff::Timestamp::now().as_second() - since)
 }

@@ -88,9 +88,6 @@ fn scenario(args: &Simulate) -> Result<Scenario> {
     for path in &args.files {
         add_file(&mut scenario, path).with_context(|| path.display().to_string())?;
     }
-    for (kind, count) in &scenario.unexpanded {
-        eprintln!("muster: a new {} makes no pods in a simulation, and the files have {count}", harmless(kind));
-    }
     let by_default = |number| args.files.is_empty().then_some(number);
     let fleet = args.racks.or(by_default(16)).map(|racks| Fleet { racks, nodes_per_rack: args.nodes_per_rack });
     fleet.into_iter().for_each(|fleet| scenario.add_fleet(fleet));
@@ -98,6 +95,7 @@ fn scenario(args: &Simulate) -> Result<Scenario> {
         let load = f64::from(args.load) / 100.0;
         scenario.add_jobs(fleet.context("--jobs needs --racks")?, Synthetic { jobs, load, seed: args.seed });
     }
+    scenario.caveats().iter().for_each(|caveat| eprintln!("muster: {}", harmless(caveat)));
     Ok(scenario)
 }
 

@@ -8,6 +8,7 @@ use k8s_openapi::api::core::v1 as core;
 use muster_api::kind::{Column, Status};
 use muster_api::meta::{Lenient, ObjectMeta};
 use muster_api::names::SCHEDULING_GROUP;
+use muster_api::names::{GPU, RACK};
 use muster_api::schema::Type;
 use muster_api::validation::{Checks, Format, Validate};
 use muster_api::{Kind, Version};
@@ -15,7 +16,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::Value;
 
-use crate::{GPU, RACK, ZONE};
+use crate::fleet::ZONE;
 
 pub(crate) const NAMESPACE_FINALIZER: &str = "sandbox.muster.sh/empty-namespace";
 

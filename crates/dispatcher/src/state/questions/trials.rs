@@ -2,10 +2,10 @@
 
 use std::collections::BTreeSet;
 
+use muster_api::words::count;
 use muster_engine::{Group, Outcome, Refusal, Rule, Shape, ShapeId, Text, Toleration};
 
 use super::facts::chain;
-use crate::reason::count;
 use crate::state::Dispatcher;
 use crate::state::variants::Variants;
 
