@@ -20,7 +20,7 @@ static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 /// The default would stop at 10,000 writes a second.
 fn unlimited() -> Arc<Config> {
-    let text = "{ apiVersion: muster.sh/v1alpha1, kind: MusterConfiguration, clientConnection: { qps: 1000000000 } }";
+    let text = "{ apiVersion: muster.sh/v1alpha1, kind: MusterConfiguration, clientConnection: { qps: 1e9, burst: 10000000 } }";
     Config::from_text(text).unwrap().into()
 }
 

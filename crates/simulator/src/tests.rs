@@ -59,6 +59,7 @@ fn what_is_unclear_in_a_trace_is_named_with_its_line() {
     for (wrong, right, complaint) in [
         ("\"1,000\"", "1000", "line 2: cpu_milli is \"1,000\""),
         ("1.04E+03", "1040", "line 3: creation_time is \"1.04E+03\""),
+        ("Total", "hopeless", "line 4: it is a row of totals"),
         ("gpus", "num_gpu", "there is no column num_gpu"),
         ("first", "second", "the Pod default/first is there twice"),
     ] {

@@ -42,7 +42,10 @@ impl Row<'_> {
     }
 
     fn name(&self, column: &str) -> Result<&str> {
-        Some(self.text(column)?).filter(|name| !name.is_empty()).with_context(|| format!("{column} is empty"))
+        let name = self.text(column)?;
+        ensure!(!name.to_lowercase().split(' ').any(|word| word == "total"), "it is a row of totals; delete it");
+        ensure!(!name.is_empty(), "{column} is empty");
+        Ok(name)
     }
 
     /// A spreadsheet may add decimal zeros. With three of them, there is no telling whether they are thousands.

@@ -61,15 +61,20 @@ impl<'p> Search<'p> {
             domains.sort_by_cached_key(|domain| Reverse(self.capacity(&goal.pods, &self.part(region, key, *domain))));
             return self.spend(self.nodes(region).len() as usize) && try_all(self, &domains);
         }
-        // Each lane gets its few, or it would run out and stray into the others.
-        let few = FIRST_FEW * self.lane.map_or(1, |lane| lane.count as usize);
-        let mut first = self.planner.domains(key, region, need, few);
-        first.sort_by_key(|domain| self.lane.is_some_and(|lane| !lane.has(*domain)));
-        try_all(self, &first)
-            || (first.len() == few && {
-                let all = self.planner.domains(key, region, need, usize::MAX);
-                try_all(self, &all[few..])
-            })
+        let lane = self.lane;
+        let by_lane = |domains: Vec<DomainId>| {
+            domains.into_iter().partition::<Vec<_>, _>(|it| lane.is_none_or(|lane| lane.has(*it)))
+        };
+        let few = FIRST_FEW * lane.map_or(1, |lane| lane.count as usize);
+        let (first, others) = by_lane(self.planner.domains(key, region, need, few));
+        if try_all(self, &first) {
+            return true;
+        }
+        if first.len() + others.len() < few {
+            return try_all(self, &others);
+        }
+        let (ours, others) = by_lane(self.planner.domains(key, region, need, usize::MAX));
+        try_all(self, &ours[first.len()..]) || try_all(self, &others)
     }
 
     /// Offers parts of `region` that span as few domains of `keys` as may do, the widest level first, and at last all of it.
