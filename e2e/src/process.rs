@@ -138,11 +138,12 @@ impl Process {
 
 impl Drop for Process {
     fn drop(&mut self) {
+        let status = self.child.try_wait().ok().flatten().map(|status| format!(", after {status}")).unwrap_or_default();
         self.kill();
         if std::thread::panicking() {
             let log = self.log();
             let lines: Vec<_> = log.lines().map(|line| &line[..line.floor_char_boundary(300)]).collect();
-            eprintln!("--- {}\n{}", self.log.display(), lines[lines.len().saturating_sub(10)..].join("\n"));
+            eprintln!("--- {}{status}\n{}", self.log.display(), lines[lines.len().saturating_sub(10)..].join("\n"));
         }
     }
 }

@@ -111,13 +111,13 @@ impl Leader {
                     };
                     // After a pause, the Lease has to be looked at before anything is written.
                     tokio::select! {
-                                            biased;
-                                            () = election.keep(won) => {
-                     tracing::warn!("the Lease is lost");
-                     Ok(())
+                        biased;
+                        () = election.keep(won) => {
+                            tracing::warn!("the Lease is lost");
+                            Ok(())
+                        }
+                        outcome = self.term(epoch) => outcome,
                     }
-                                            outcome = self.term(epoch) => outcome,
-                                        }
                 }
             };
             self.inputs.send_replace(None);

@@ -22,6 +22,7 @@ use crate::errors::{Result, from_cluster, invalid_field};
 use crate::parts::{Collection, Page};
 
 const PATIENCE: Duration = Duration::from_secs(10);
+const BEFORE_ASKING_AGAIN: Duration = Duration::from_millis(200);
 /// A survey goes through every pod, so all viewers share one for this long.
 const SURVEY_LASTS: Duration = Duration::from_secs(1);
 const MOST_MOMENTS: usize = 50;
@@ -63,8 +64,20 @@ impl Dispatchers {
     where
         F: Future<Output = Result<Response<T>>> + Send,
     {
-        let calls: Vec<_> = self.clients().await.into_iter().map(|client| call(client).boxed()).collect();
-        match tokio::time::timeout(PATIENCE, select_ok(calls)).await {
+        let deadline = Instant::now() + PATIENCE;
+        let outcome = loop {
+            let calls: Vec<_> = self.clients().await.into_iter().map(|client| call(client).boxed()).collect();
+            match tokio::time::timeout_at(deadline.into(), select_ok(calls)).await {
+                // One may be about to lead, or to have listed the cluster.
+                Ok(Err(status))
+                    if status.code() == Code::Unavailable && Instant::now() + 2 * BEFORE_ASKING_AGAIN < deadline =>
+                {
+                    tokio::time::sleep(BEFORE_ASKING_AGAIN).await;
+                }
+                outcome => break outcome,
+            }
+        };
+        match outcome {
             Ok(Ok((answer, _))) => Ok(answer.into_inner()),
             Ok(Err(status)) if matches!(status.code(), Code::ResourceExhausted | Code::InvalidArgument) => Err(status),
             Ok(Err(status)) => Err(Status::unavailable(format!("cannot ask the dispatcher: {}", status.message()))),
