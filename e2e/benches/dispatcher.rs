@@ -66,8 +66,8 @@ fn rates() {
     }
 }
 
-/// Gangs that need a GPU on each of 19 nodes of a rack. Most racks have that many GPUs, but not on enough nodes.
-fn search_heavy() -> [Vec<Value>; 2] {
+/// Gangs that need GPUs on each of 19 nodes of a rack. Most racks have that many GPUs, but not on enough nodes.
+fn search_heavy(sizes: usize) -> [Vec<Value>; 2] {
     let ([mut cluster, _], mut random) = (Load::Plain.objects(20_000, 0), loads::random());
     let resident = |index| pod(&format!("old{index}"), 8).with(json!({ "spec": { "nodeName": format!("n{index}") } }));
     cluster.extend((0..20_000).filter(|_| random.f64() < 0.15).map(resident));
@@ -75,17 +75,20 @@ fn search_heavy() -> [Vec<Value>; 2] {
         let name = format!("g{index}");
         let term = json!({ "topologyKey": HOST, "labelSelector": { "matchLabels": { "muster.sh/pod-group": name } } });
         let apart = json!({ "spec": { "affinity": { "podAntiAffinity": { REQUIRED: [term] } } } });
-        let members = Vec::from_iter((0..19).map(|index| member(&name, index, 1).with(apart.clone())));
+        let members =
+            Vec::from_iter((0..19).map(|index| member(&name, index, 1 + (index % sizes) as u32).with(apart.clone())));
         [pod_group(&name, 19).with(in_one(RACK))].into_iter().chain(members)
     };
     [cluster, (0..500).flat_map(gang).collect()]
 }
 
 fn shards() {
-    let objects = search_heavy();
-    for shards in [1, 2, 8] {
-        let (rate, totals) = drain(shards, &objects);
-        println!("search-heavy gangs, {shards} shards: {rate:.0} pods/s, {}", conflicts(totals));
+    for sizes in [1, 4] {
+        let objects = search_heavy(sizes);
+        for shards in [1, 2, 8] {
+            let (rate, totals) = drain(shards, &objects);
+            println!("gangs with pods of {sizes} sizes, {shards} shards: {rate:.0} pods/s, {}", conflicts(totals));
+        }
     }
 }
 

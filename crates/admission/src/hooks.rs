@@ -3,10 +3,11 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use muster_api::names::GANG;
+use muster_api::names::NAMESPACE_NAME;
 use muster_frameworks::Enrolment;
 use serde_json::{Value, json};
 
-use crate::policies::{EXEMPT, NAME_LABEL, Test};
+use crate::policies::{EXEMPT, Test};
 
 use crate::{Policies, Settings};
 
@@ -64,7 +65,7 @@ fn gangs() -> Value {
 }
 
 fn for_policies(rules: Vec<Value>, [pods, mut namespaces]: [Vec<Value>; 2]) -> Value {
-    namespaces.push(json!({ "key": NAME_LABEL, "operator": "NotIn", "values": EXEMPT }));
+    namespaces.push(json!({ "key": NAMESPACE_NAME, "operator": "NotIn", "values": EXEMPT }));
     json!({
         "rules": rules, "failurePolicy": "Ignore",
         "objectSelector": { "matchExpressions": pods }, "namespaceSelector": { "matchExpressions": namespaces },

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
 use muster_api::meta::Lenient;
-use muster_api::names::NAMESPACE;
+use muster_api::names::{NAMESPACE, NAMESPACE_NAME};
 use muster_api::policy::ClusterPodSchedulingPolicy;
 use muster_api::validation::{Checks, Validate};
 use muster_client::Key;
@@ -16,7 +16,6 @@ use crate::merge::{self, TooLarge};
 
 /// A webhook that is down must never stand between these and their restart.
 pub(crate) const EXEMPT: [&str; 2] = ["kube-system", NAMESPACE];
-pub(crate) const NAME_LABEL: &str = "kubernetes.io/metadata.name";
 
 /// Labels by key.
 pub type Labels = BTreeMap<Arc<str>, Arc<str>>;
@@ -73,7 +72,7 @@ impl Policy {
         let spec = typed.ok()?.spec;
         let namespaces = match metadata["namespace"].text() {
             "" => tests(spec.namespace_selector?),
-            own => vec![Test { key: NAME_LABEL.into(), values: Some(vec![own.into()]), wanted: true }],
+            own => vec![Test { key: NAMESPACE_NAME.into(), values: Some(vec![own.into()]), wanted: true }],
         };
         Some(Self {
             created: metadata["creationTimestamp"].text().parse().map_or(0, jiff::Timestamp::as_second),

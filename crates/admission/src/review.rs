@@ -3,6 +3,7 @@
 use base64::prelude::{BASE64_STANDARD, Engine};
 use muster_api::Kind;
 use muster_api::meta::Lenient;
+use muster_api::names::NAMESPACE_NAME;
 use muster_api::names::{GANG, POLICIES};
 use muster_api::pod::REQUIRED;
 use muster_frameworks::Enrolment;
@@ -10,7 +11,6 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use crate::merge::FIELDS;
-use crate::policies::NAME_LABEL;
 use crate::{Labels, Settings, TooLarge, Webhook};
 
 /// A pod whose annotations were too large would be refused.
@@ -147,7 +147,7 @@ impl Webhook {
     fn steer(&self, namespace: &str, object: &mut Value, path: &str) -> Result<Vec<Value>, TooLarge> {
         let Some(pod) = object.pointer_mut(path).filter(|pod| is_a_pod(pod)) else { return Ok(Vec::new()) };
         let (known, labels) = (self.known.read(), Labels::deserialize(&pod["metadata"]["labels"]).unwrap_or_default());
-        let brand_new = Labels::from([(NAME_LABEL.into(), namespace.into())]);
+        let brand_new = Labels::from([(NAMESPACE_NAME.into(), namespace.into())]);
         let policies =
             known.policies.selecting(namespace, known.namespaces.get(namespace).unwrap_or(&brand_new), &labels);
         if policies.is_empty() {

@@ -211,7 +211,7 @@ fn only_pods_that_a_policy_could_select_are_asked_for() {
     assert!(selectors(&[]).is_empty());
     assert_eq!(
         selectors(&[("a", team("a")), ("b", team("b")), ("ml/all", json!({}))]),
-        [[None, among(policies::NAME_LABEL, &["ml"])], [among("team", &["a", "b"]), None]]
+        [[None, among(muster_api::names::NAMESPACE_NAME, &["ml"])], [among("team", &["a", "b"]), None]]
     );
     assert_eq!(selectors(&[("a", team("a")), ("all", json!({}))]), [[None, None]]);
 }

@@ -60,6 +60,12 @@ pub const JOB_NAME: &str = "batch.kubernetes.io/job-name";
 /// The one that has each pod's index.
 pub const JOB_INDEX: &str = "batch.kubernetes.io/job-completion-index";
 
+/// The label on each namespace that has its name.
+pub const NAMESPACE_NAME: &str = "kubernetes.io/metadata.name";
+
+/// The annotation in which `kubectl apply` keeps a copy of the object.
+pub const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration";
+
 /// The node label for a rack, unless another is named.
 pub const RACK: &str = "topology.kubernetes.io/rack";
 

@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use crate::meta::Lenient;
-use crate::names::{JOB_INDEX, JOB_NAME};
+use crate::names::{JOB_INDEX, JOB_NAME, POD_GROUP};
 
 /// The field of an affinity that has its hard terms.
 pub const REQUIRED: &str = "requiredDuringSchedulingIgnoredDuringExecution";
@@ -24,6 +24,16 @@ pub fn from_template(owner: &Value, index: u64) -> Value {
             (name.clone(), name.clone(), index.to_string().into());
     }
     pod
+}
+
+/// The name of a pod's group, if it has one.
+pub fn group_of(pod: &Value) -> Option<&str> {
+    let marks = [
+        &pod["spec"]["schedulingGroup"]["podGroupName"],
+        &pod["metadata"]["labels"][POD_GROUP],
+        &pod["metadata"]["annotations"][POD_GROUP],
+    ];
+    marks.into_iter().find_map(Value::as_str).filter(|name| !name.is_empty())
 }
 
 /// A limit is also the request, unless there is one. People write GPUs this way.

@@ -9,6 +9,9 @@ use crate::names::MUSTER_GROUP;
 use crate::validation::{Checks, Validate};
 use crate::{Kind, Version};
 
+/// The path of all Shards.
+pub const SHARDS: &str = "/apis/muster.sh/v1alpha1/shards";
+
 /// A shard that is connected to the dispatcher. The dispatcher writes these for people to read, and nothing acts on
 /// them.
 #[derive(Clone, Debug, PartialEq, Deserialize, JsonSchema)]

@@ -2,6 +2,7 @@
 
 use std::net::{IpAddr, SocketAddr};
 
+use muster_api::names::{NAMESPACE, SCHEDULER};
 use serde_json::{Value, json};
 
 use crate::Kind;
@@ -19,15 +20,15 @@ impl Kind {
 }
 
 fn defaults(kind: Kind) -> Value {
-    let (name, probes) = (kind.pick("muster", "godel-scheduler"), kind.pick(None, Some("0.0.0.0")));
+    let (name, probes) = (kind.pick(SCHEDULER, "godel-scheduler"), kind.pick(None, Some("0.0.0.0")));
     json!({
         "godelSchedulerName": name, "schedulerName": name, "subClusterKey": "",
         "schedulerRenewIntervalSeconds": 30, "reservationTimeOutSeconds": 60,
-        "policiesOnTemplates": false, "plannerNamespaces": [muster_api::names::NAMESPACE],
+        "policiesOnTemplates": false, "plannerNamespaces": [NAMESPACE],
         "leaderElection": {
             "leaderElect": true, "leaseDuration": kind.pick("15s", "45s"), "renewDeadline": kind.pick("10s", "30s"),
             "retryPeriod": "2s", "resourceLock": "leases",
-            "resourceNamespace": kind.pick("muster-system", "godel-system"), "resourceName": name,
+            "resourceNamespace": kind.pick(NAMESPACE, "godel-system"), "resourceName": name,
         },
         "clientConnection": { "kubeconfig": "", "qps": 10_000, "burst": 10_000, "contentType": "", "acceptContentTypes": "" },
         "enableProfiling": false, "enableContentionProfiling": false,

@@ -6,13 +6,13 @@ use std::time::Duration;
 use jiff::Timestamp;
 use muster_api::meta::Lenient;
 use muster_api::names::SCHEDULER;
+use muster_api::shard::SHARDS;
 use muster_client::{Client, Error, Request, segment};
 use serde_json::{Value, json};
 use tokio::sync::watch;
 
 use crate::state::{Overview, ShardOverview};
 
-const SHARDS: &str = "/apis/muster.sh/v1alpha1/shards";
 const AFTER_FAILURE: Duration = Duration::from_secs(1);
 
 /// Several dispatchers, each with a scheduler name of its own, may share one API server.

@@ -111,7 +111,7 @@ impl Dispatchers {
         // This also keeps a caller with no valid token from costing the dispatcher anything.
         let (nodes, shards) = tokio::try_join!(
             may_list(caller, "/api/v1/nodes".into()),
-            may_list(caller, "/apis/muster.sh/v1alpha1/shards".into())
+            may_list(caller, muster_api::shard::SHARDS.into())
         )?;
         let mut last = self.last_survey.lock().await;
         let all = match last.as_ref().filter(|(asked, at, _)| *asked == request && at.elapsed() < SURVEY_LASTS) {

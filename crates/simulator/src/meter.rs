@@ -108,7 +108,7 @@ impl Meter {
 
     pub(crate) fn offer(&mut self, pod: &Value, at: Duration) {
         let (key, name) =
-            (key_of(pod), crate::objects::group_of(pod).or(pod["metadata"]["ownerReferences"][0]["name"].as_str()));
+            (key_of(pod), muster_api::pod::group_of(pod).or(pod["metadata"]["ownerReferences"][0]["name"].as_str()));
         let job = Key { name: name.map_or(key.name.clone(), Into::into), ..key.clone() };
         self.jobs.entry(job.clone()).or_insert_with(|| Job { name: job.to_string(), ..Job::default() }).offered += 1;
         self.waiting.insert(key, (job, at));

@@ -5,7 +5,8 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use muster_api::meta::Lenient;
-use muster_api::names::POD_GROUP;
+use muster_api::names::LAST_APPLIED;
+use muster_api::pod::group_of;
 use muster_client::Key;
 use muster_dispatcher::simulation::key_of;
 use muster_sandbox::RUN_FOR;
@@ -42,7 +43,7 @@ impl From<Map<String, Value>> for Lean {
             found.into_iter().flatten().for_each(|part| fields.iter().for_each(|field| drop(part.remove(field))));
         };
         drop_from("/metadata", &["managedFields"]);
-        drop_from("/metadata/annotations", &["kubectl.kubernetes.io/last-applied-configuration"]);
+        drop_from("/metadata/annotations", &[LAST_APPLIED]);
         for list in ["/spec/containers", "/spec/initContainers", "/status/containerStatuses"] {
             drop_from(list, &["args", "command", "env", "volumeMounts", "state", "lastState", "securityContext"]);
         }
@@ -58,16 +59,6 @@ fn drop_nulls(value: &mut Value) {
         Value::Array(items) => items.iter_mut().for_each(drop_nulls),
         _ => {}
     }
-}
-
-/// The name of a pod's group, if it has one.
-pub(crate) fn group_of(pod: &Value) -> Option<&str> {
-    let marks = [
-        &pod["spec"]["schedulingGroup"]["podGroupName"],
-        &pod["metadata"]["labels"][POD_GROUP],
-        &pod["metadata"]["annotations"][POD_GROUP],
-    ];
-    marks.into_iter().find_map(Value::as_str)
 }
 
 /// Whether a pod needs a node.

@@ -64,7 +64,7 @@ impl Scenario {
         let ages = objects().filter_map(|it| it["metadata"]["creationTimestamp"].text().parse::<Timestamp>().ok());
         let began = ages.max().unwrap_or(Timestamp::UNIX_EPOCH).saturating_add(Duration::from_secs(1))?;
         let defaults = objects().filter(|it| it["globalDefault"] == true).filter_map(priority_class);
-        let default = defaults.min_by_key(|(_, class)| class["priority"].as_i64());
+        let default = defaults.min_by_key(|(name, class)| (class["priority"].as_i64(), *name));
         let backoffs = config.policies().map(|(id, _)| config.profile(id).backoff(u32::MAX));
         let epilogue = EPILOGUE + backoffs.max().unwrap_or_default();
         let mut run = Run {

@@ -10,7 +10,8 @@ use super::{CompositeSchedulingPolicy, DisruptionMode, ResourceClaim, Scheduling
 use crate::meta::ObjectMeta;
 use crate::validation::{Checks, Format, Validate};
 
-pub(super) const MOST_TEMPLATES: usize = 8;
+/// The most templates in one list.
+pub const MOST_TEMPLATES: usize = 8;
 /// The most levels in a tree of groups, counting its leaves.
 pub const DEEPEST_TREE: usize = 4;
 

@@ -4,6 +4,7 @@ use std::collections::{HashMap, HashSet};
 
 use muster_api::Schema;
 use muster_api::meta::{Lenient, MOST_ANNOTATION_BYTES};
+use muster_api::names::LAST_APPLIED;
 use muster_api::schema::{List, Type};
 use serde_json::{Map, Value};
 
@@ -12,8 +13,6 @@ use super::walk::{Difference, is_granular, item_step, stated};
 use crate::codec::{self, Document};
 use crate::error::{ApiError, Result};
 
-/// Where `kubectl apply` keeps its previous manifest when it works on the client's side.
-const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration";
 /// The manager of `kubectl apply --server-side`.
 pub(super) const KUBECTL: &str = "kubectl";
 

@@ -2,6 +2,7 @@
 
 use std::collections::HashSet;
 
+use muster_api::scheduling::{DEEPEST_TREE, MOST_TEMPLATES};
 use muster_api::validation::{Checks, Format};
 use muster_proto::v1::{Policy, Role, SubmitRequest, Topology, WorkloadSpec};
 use prost::Message;
@@ -11,9 +12,9 @@ use crate::errors::{Result, exhausted, validate};
 
 const MOST_BYTES: usize = 1 << 20;
 const MOST_PODS: u64 = 16_384;
-/// These two are the Workload API's own.
-const MOST_SIBLINGS: usize = 8;
-const DEEPEST: usize = 3;
+const MOST_SIBLINGS: usize = MOST_TEMPLATES;
+/// The workload itself is a level of the tree.
+const DEEPEST: usize = DEEPEST_TREE - 1;
 const MOST_ROLES: usize = 64;
 /// With a role's name and an index, it has to make a host name.
 const LONGEST_NAME: usize = 36;

@@ -186,7 +186,7 @@ fn namespace() -> Kind {
         finalizer: Some(NAMESPACE_FINALIZER),
         on_create: |namespace| {
             namespace["status"]["phase"] = "Active".into();
-            namespace["metadata"]["labels"]["kubernetes.io/metadata.name"] = namespace["metadata"]["name"].clone();
+            namespace["metadata"]["labels"][muster_api::names::NAMESPACE_NAME] = namespace["metadata"]["name"].clone();
         },
         columns: &[Column {
             name: "Status",

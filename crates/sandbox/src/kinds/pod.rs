@@ -5,7 +5,6 @@ use k8s_openapi::api::core::v1 as core;
 use muster_api::Kind;
 use muster_api::kind::{Action, Column, Status};
 use muster_api::meta::{Lenient, ObjectMeta, Time};
-use muster_api::names::POD_GROUP;
 use muster_api::validation::{Checks, Format, Validate};
 use schemars::JsonSchema;
 use serde::Deserialize;
@@ -72,15 +71,7 @@ pub(super) fn kind() -> Kind {
                 name: "Group",
                 description: "Its PodGroup.",
                 wide: false,
-                cell: |pod| {
-                    let metadata = &pod["metadata"];
-                    let marks = [
-                        &pod["spec"]["schedulingGroup"]["podGroupName"],
-                        &metadata["labels"][POD_GROUP],
-                        &metadata["annotations"][POD_GROUP],
-                    ];
-                    or_none(marks.into_iter().find(|mark| !mark.is_null()).unwrap_or_default())
-                },
+                cell: |pod| or_none(&muster_api::pod::group_of(pod).into()),
             },
             Column {
                 name: "Node",
