@@ -112,6 +112,9 @@ impl Scenario {
     pub fn add_object(&mut self, mut object: Value) -> Result<()> {
         let (kind, name) = (object["kind"].text().to_owned(), object["metadata"]["name"].text().to_owned());
         ensure!(!kind.is_empty(), "an object has no kind");
+        // Kinds that play no part are passed over, and so a mistyped one would be.
+        let is_kind = kind.starts_with(char::is_uppercase) && kind.chars().all(|it| it.is_ascii_alphanumeric());
+        ensure!(is_kind, "{kind:?} is not a kind, such as Pod or Node");
         ensure!(!name.is_empty(), "a {kind} has no metadata.name");
         if object["metadata"]["namespace"].text().is_empty() && !CLUSTER_SCOPED.contains(&&*kind) {
             object["metadata"]["namespace"] = "default".into();

@@ -102,6 +102,14 @@ fn a_new_job_fits_a_dumped_cluster_only_under_the_configuration_that_preempts() 
 }
 
 #[test]
+fn a_mistyped_kind_is_not_passed_over() {
+    for kind in ["pod", "Node.", "Ｎｏｄｅ"] {
+        let error = play(&format!("{{ kind: {kind}, metadata: {{ name: a }} }}"), "").unwrap_err();
+        assert_eq!(error.to_string(), format!("{kind:?} is not a kind, such as Pod or Node"));
+    }
+}
+
+#[test]
 fn made_up_jobs_all_run_and_the_same_seed_gives_the_same_outcome() {
     for seed in 0..4 {
         let run = || {
