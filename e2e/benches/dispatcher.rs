@@ -50,6 +50,8 @@ fn drain(shards: usize, objects: &[Vec<Value>; 2]) -> (f64, Totals) {
         .unwrap()
     };
     let runs = [(); 3].map(|()| RUNTIME.block_on(run()));
+    let pods = objects[1].iter().filter(|object| object["kind"] == "Pod").count();
+    runs.iter().for_each(|(_, totals)| assert_eq!(totals.bound, pods as u64));
     (median(runs.iter().map(|(time, totals)| totals.bound as f64 / time.as_secs_f64()).collect()), runs[2].1)
 }
 
@@ -66,7 +68,7 @@ fn rates() {
     }
 }
 
-/// Gangs that need GPUs on each of 19 nodes of a rack. Most racks have that many GPUs, but not on enough nodes.
+/// Gangs that need a GPU on each of 19 nodes of a rack. Most racks have that many GPUs, but not on enough nodes.
 fn search_heavy(sizes: usize) -> [Vec<Value>; 2] {
     let ([mut cluster, _], mut random) = (Load::Plain.objects(20_000, 0), loads::random());
     let resident = |index| pod(&format!("old{index}"), 8).with(json!({ "spec": { "nodeName": format!("n{index}") } }));
@@ -75,8 +77,10 @@ fn search_heavy(sizes: usize) -> [Vec<Value>; 2] {
         let name = format!("g{index}");
         let term = json!({ "topologyKey": HOST, "labelSelector": { "matchLabels": { "muster.sh/pod-group": name } } });
         let apart = json!({ "spec": { "affinity": { "podAntiAffinity": { REQUIRED: [term] } } } });
+        let size =
+            |index| json!({ "spec": { "containers": [container("main", &(1 + index % sizes).to_string(), 1)] } });
         let members =
-            Vec::from_iter((0..19).map(|index| member(&name, index, 1 + (index % sizes) as u32).with(apart.clone())));
+            Vec::from_iter((0..19).map(|index| member(&name, index, 1).with(apart.clone()).with(size(index))));
         [pod_group(&name, 19).with(in_one(RACK))].into_iter().chain(members)
     };
     [cluster, (0..500).flat_map(gang).collect()]

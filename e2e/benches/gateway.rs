@@ -64,7 +64,7 @@ fn latency() {
     ]
     .map(|path| {
         let generated = json!({ "controller-uid": null, "batch.kubernetes.io/controller-uid": null });
-        let metadata = json!({ "uid": null, "resourceVersion": null, "managedFields": null, "ownerReferences": null });
+        let metadata = json!({ "uid": null, "resourceVersion": null, "managedFields": null });
         let object = cluster.get(&format!("/apis/{path}")).with(json!({ "metadata": metadata, "status": null }));
         let spec = json!({ "spec": { "selector": null, "template": { "metadata": { "labels": generated } } } });
         if object["kind"] == "Job" { object.with(spec) } else { object }.to_string()

@@ -205,9 +205,9 @@ impl Workloads for Gateway {
             let parts = read(&caller, &namespace, &name).await?;
             // Its Jobs may be all that is left, if the store has been lost.
             submit::delete(&caller, &parts, |_| true).await.map_err(from_cluster)?;
-            let has_jobs = parts.of(Collection::Jobs).next().is_some();
+            let has_parts = Collection::ALL[..4].iter().any(|collection| parts.of(*collection).next().is_some());
             let last = workload_of(&parts, &namespace, &name)
-                .or_else(|error| has_jobs.then(|| Workload { name, ..Workload::default() }).ok_or(error))?;
+                .or_else(|error| has_parts.then(|| Workload { name, ..Workload::default() }).ok_or(error))?;
             Ok(Workload { phase: Phase::Cancelled.into(), message: String::new(), ..last })
         };
         self.serve("Cancel", request, work).await

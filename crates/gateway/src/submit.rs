@@ -3,6 +3,9 @@
 //! Kubernetes has no transactions. So everything is first created as a dry run, which finds nearly every refusal. The
 //! root group goes last, and until it exists no pod is placed. A failure before that deletes what was made, and a
 //! gateway that dies leaves a workload that the same key completes.
+//!
+//! The Workload owns nothing. A kube-apiserver that is starting says for a moment that it does not exist, and the
+//! garbage collector would believe that.
 
 use futures::future::join_all;
 use muster_api::names::TRACE;
@@ -64,7 +67,8 @@ pub(crate) async fn submit(client: Client, mut submission: Submission, dry_run: 
     let all: Vec<_> = [&submission.workload].into_iter().chain(&submission.parts).collect();
     let rehearsed = create_all(&client, &submission, &all, "&dryRun=All").await;
     // Then it does not matter if a quota has no room for a second. A Job that has been cleaned away must not run again.
-    if matches!(rehearsed.last(), Some(Ok((_, true)))) {
+    // The root alone is not enough: its create may have landed after the rest was undone.
+    if matches!(rehearsed[..], [Ok((_, true)), .., Ok((_, true))]) {
         return Ok((read(&client, &submission).await.map_err(from_cluster)?, true));
     }
     let rehearsed: Vec<Made> = rehearsed.into_iter().collect::<Result<_>>()?;
@@ -81,12 +85,9 @@ pub(crate) async fn submit(client: Client, mut submission: Submission, dry_run: 
 
 async fn carry_out(client: &Client, submission: &mut Submission) -> Result<Vec<Made>> {
     let mut outcomes = vec![create(client, submission, &submission.workload, "").await];
-    if let [Ok((workload, _))] = &outcomes[..] {
-        let (api_version, trace) = (Collection::Workloads.api_version(), muster_telemetry::current_traceparent());
-        let owner = json!({ "apiVersion": api_version, "kind": "Workload", "name": submission.name, "uid": workload.metadata.uid });
+    if let Some(trace) = muster_telemetry::current_traceparent() {
         for group in submission.parts.iter_mut().filter(|it| it.collection != Collection::Jobs) {
-            group.object["metadata"]["ownerReferences"] = json!([owner]);
-            trace.iter().for_each(|trace| group.object["metadata"]["annotations"][TRACE] = json!(trace));
+            group.object["metadata"]["annotations"][TRACE] = json!(trace);
         }
     }
     let parts = Vec::from_iter(&submission.parts);

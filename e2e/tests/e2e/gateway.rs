@@ -139,6 +139,21 @@ fn a_submission_that_fails_leaves_nothing_and_lists_come_in_pages() {
 }
 
 #[test]
+fn a_group_that_outlasts_a_failed_submission_serves_the_next_try_and_is_no_garbage() {
+    let cluster = Cluster::with_muster();
+    let gateway = cluster.gateway();
+    let request = SubmitRequest { idempotency_key: "key".into(), ..submission("w", vec![role("a", 1)]) };
+    gateway.call(Api::submit, request.clone()).unwrap();
+    cluster.delete("/apis/batch/v1/namespaces/default/jobs/w-a?propagationPolicy=Background");
+    cluster.delete("/apis/scheduling.k8s.io/v1alpha3/namespaces/default/workloads/w");
+
+    let workload = gateway.call(Api::submit, request).unwrap().workload.unwrap();
+    assert_eq!((workload.roles.len(), &*workload.message), (1, ""));
+    let parts = [JOBS, GROUPS].map(|path| cluster.list(path)).concat();
+    assert_eq!(Vec::from_iter(parts.iter().map(|part| &part["metadata"]["ownerReferences"])), [&Value::Null; 2]);
+}
+
+#[test]
 fn a_caller_can_do_and_see_only_what_its_token_can() {
     let (cluster, admin) = with_jobs();
     let_guest(&cluster, "mine", &["*"]);

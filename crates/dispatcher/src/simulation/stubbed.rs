@@ -55,8 +55,9 @@ pub async fn drain_over_grpc(
         tokio::time::sleep(Duration::from_secs(2)).await;
         let began = Instant::now();
         inputs.send(Input::Events(backlog)).await.ok().ok_or("the dispatcher has stopped")?;
-        let is_idle =
-            |it: &Overview| it.totals.bound > 0 && it.in_line == 0 && it.shards.iter().all(|it| it.deciding == 0);
+        let is_idle = |it: &Overview| {
+            it.totals.bound + it.waiting as u64 > 0 && it.in_line == 0 && it.shards.iter().all(|it| it.deciding == 0)
+        };
         let mut bound = 0;
         let totals = progress
             .wait_for(|it| std::mem::replace(&mut bound, it.totals.bound) == it.totals.bound && is_idle(it))

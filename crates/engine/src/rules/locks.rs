@@ -13,6 +13,12 @@ pub(super) fn volumes_are_free(pod: Subject<'_>, node: NodeId) -> bool {
         && storage.sole_claims.iter().all(|claim| !pod.cluster.sole_claims.contains_key(claim))
 }
 
+/// Whether a node can have only one of all such pods.
+pub(crate) fn share_a_port<'a, P: Iterator<Item = Subject<'a>>>(pods: impl Fn() -> P) -> bool {
+    let mut ports = pods().take(1).flat_map(|first| &first.needs.shape.ports);
+    ports.any(|lock| !lock.shared && pods().all(|pod| pod.needs.shape.ports.contains(lock)))
+}
+
 /// For a pod that is on the node, and so is its own rival.
 pub(super) fn are_contested(pod: Subject<'_>, node: NodeId) -> bool {
     let own = || pod.needs.shape.ports.iter().chain(&pod.needs.shape.storage.disks);

@@ -11,8 +11,9 @@ mod volumes;
 
 use std::collections::BTreeMap;
 
+pub(crate) use self::locks::share_a_port;
 pub(crate) use self::node_affinity::{matching, matching_term};
-pub(crate) use self::pod_affinity::{self_attractions, self_exclusions, shortlist};
+pub(crate) use self::pod_affinity::{mutual_exclusion, self_attractions, shortlist};
 use crate::cluster::{Fleet, Subject};
 use crate::{Exclusion, NodeId, NodeSet, Rule, Selection};
 

@@ -40,10 +40,11 @@ pub(crate) fn shortlist(pod: Subject<'_>) -> Option<NodeSet> {
     )
 }
 
-/// The topology keys in each of whose domains there can be only one such pod.
-pub(crate) fn self_exclusions(pod: Subject<'_>) -> impl Iterator<Item = &Text> {
-    let own = pod.needs.anti_affinity.iter().filter(move |tally| pod.is_in(**tally));
-    own.map(move |tally| &pod.cluster.census.tallies.key(*tally).key)
+/// A topology key in each of whose domains there can be only one of all such pods.
+pub(crate) fn mutual_exclusion<'a, P: Iterator<Item = Subject<'a>>>(pods: impl Fn() -> P) -> Option<&'a Text> {
+    let first = pods().next()?;
+    let binds_all = |tally: &&_| pods().all(|pod| pod.needs.anti_affinity.contains(tally) && pod.is_in(**tally));
+    first.needs.anti_affinity.iter().find(binds_all).map(|tally| &first.cluster.census.tallies.key(*tally).key)
 }
 
 /// The topology keys in which this pod, the first of its set, chooses the domain for all.

@@ -62,8 +62,8 @@ impl<'p> Search<'p> {
         if region.is_none() && !self.could_fit(pods, needed, self.nodes(region)) {
             return false;
         }
-        let (size, limit) =
-            (self.nodes(region).len() as usize, if self.thorough { self.limit } else { self.work + GLANCE });
+        let size = self.nodes(region).len() as usize;
+        let limit = self.last_glance.map_or(self.limit, |last| last.min(self.work + GLANCE));
         if pods.len() > MOST_PODS || !self.spend(size) || self.work > limit {
             self.cut_short = true;
             return false;

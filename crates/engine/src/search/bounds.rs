@@ -3,7 +3,7 @@
 use super::goal::Goal;
 use super::{Region, Search};
 use crate::resources::Room;
-use crate::{NodeSet, Pod, rules};
+use crate::{NodeId, NodeSet, Pod, rules};
 
 impl Search<'_> {
     /// Whether nothing plainly stops a group from standing in `region`.
@@ -53,9 +53,31 @@ impl Search<'_> {
     pub(super) fn capacity(&self, pods: &[Pod], nodes: &NodeSet) -> usize {
         let cluster = &self.planner.cluster;
         let size = |pod: &Pod| (&cluster.needs(pod.shape).requests, cluster.needs(pod.shape).eligible);
-        pods.chunk_by(|a, b| a.shape == b.shape || size(a) == size(b))
-            .map(|same_size| self.capacity_for_one_size(same_size, nodes))
-            .sum()
+        let sizes = pods.chunk_by(|a, b| a.shape == b.shape || size(a) == size(b));
+        let total = sizes.map(|same_size| self.capacity_for_one_size(same_size, nodes)).sum();
+        match pods {
+            [first, .., last] if !cluster.are_alike(*first, *last) => {
+                self.capacity_apart(pods, nodes).map_or(total, |most| most.min(total))
+            }
+            _ => total,
+        }
+    }
+
+    /// For pods that all keep each other out of a domain or off a node, how many of those have room for any.
+    fn capacity_apart(&self, pods: &[Pod], nodes: &NodeSet) -> Option<usize> {
+        let cluster = &self.planner.cluster;
+        let kinds = || pods.chunk_by(|a, b| cluster.are_alike(*a, *b)).map(|alike| cluster.subject(alike[0]));
+        let takes_any = |node: &NodeId| kinds().any(|pod| pod.eligible().contains(*node) && pod.fits(*node));
+        let roomy = || nodes.iter().filter(takes_any);
+        if let Some(key) = rules::mutual_exclusion(kinds) {
+            let mut domains = NodeSet::new();
+            // A node that lacks the key is near no other, and may take them all.
+            for node in roomy() {
+                domains.insert(cluster.fleet.domain_of(node, key)?);
+            }
+            return Some(domains.len() as usize);
+        }
+        rules::share_a_port(kinds).then(|| roomy().count())
     }
 
     fn capacity_for_one_size(&self, pods: &[Pod], nodes: &NodeSet) -> usize {
@@ -65,9 +87,9 @@ impl Search<'_> {
         let ruled = !rules::is_solitary(pod)
             && !rules::depends_on_order(pod)
             && cluster.are_alike(pods[0], pods[pods.len() - 1]);
-        let one_a_node = ruled && pod.needs.shape.ports.iter().any(|lock| !lock.shared);
+        let one_a_node = ruled && rules::share_a_port(|| [pod].into_iter());
         let one_a_domain =
-            rules::self_exclusions(pod).next().filter(|_| ruled).and_then(|key| cluster.fleet.topology(key));
+            rules::mutual_exclusion(|| [pod].into_iter()).filter(|_| ruled).and_then(|key| cluster.fleet.topology(key));
         let (mut total, mut domains) = (0, NodeSet::new());
         for node in nodes & pod.eligible() {
             let copies = cluster.usage(node).free.copies(&pod.needs.requests) as usize;

@@ -70,7 +70,8 @@ impl Search<'_> {
             shortfall.fits = (self.planner.trail.len() - start) as u32;
             shortfall.exclusions = rules::exclusions(self.planner.cluster.subject(next), self.nodes(region).clone());
         }
-        (self.aim, self.thorough, self.limit) = (Aim::Minimum, false, self.work + BUDGET);
+        (self.aim, self.limit) = (Aim::Minimum, self.work + BUDGET);
+        self.last_glance = Some(self.limit);
         let mut failed = None;
         for child in goal.unmet() {
             let stands = self.satisfy(child, region, &mut |_| true);

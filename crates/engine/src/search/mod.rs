@@ -55,7 +55,9 @@ pub(crate) struct Search<'p> {
     budgets_spent: HashMap<u64, u32>,
 
     aim: Aim,
-    thorough: bool,
+    /// The work at which a quick pass stops backtracking. It goes on packing, so that regions that are hard to rule out
+    /// hide no easy one behind them. A thorough pass has none.
+    last_glance: Option<u64>,
     work: u64,
     limit: u64,
     /// The work of a thorough look at every node.
@@ -80,7 +82,7 @@ impl<'p> Search<'p> {
             doomed: HashSet::default(),
             budgets_spent: HashMap::default(),
             aim,
-            thorough: false,
+            last_glance: None,
             work: 0,
             limit: 0,
             look: 0,
@@ -156,7 +158,8 @@ impl<'p> Search<'p> {
     }
 
     fn begin_pass(&mut self, aim: Aim, thorough: bool) {
-        (self.aim, self.thorough, self.cut_short, self.furthest) = (aim, thorough, false, 0);
+        (self.aim, self.cut_short, self.furthest) = (aim, false, 0);
+        self.last_glance = (!thorough).then_some(self.work + BUDGET);
         self.limit = self.work + BUDGET + self.look;
     }
 

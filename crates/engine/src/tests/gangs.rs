@@ -128,6 +128,33 @@ fn a_search_that_gives_up_says_so_and_one_that_is_sure_does_not() {
 }
 
 #[test]
+fn racks_that_are_hard_to_rule_out_hide_no_easy_one() {
+    let mut world = World::default();
+    for rack in 0..300 {
+        (0..12).for_each(|index| _ = world.add(node(101 + 2 * index, &[(RACK, &rack.to_string())])));
+    }
+    let roomy = world.add(node(10_000, &[(RACK, "roomy")]));
+    let hard = world.gang(&(0..42).map(|index| 12 + 2 * (index % 21)).collect::<Vec<_>>(), Some(RACK));
+    assert_eq!(world.decide(&hard), Ok(vec![roomy; 42]));
+}
+
+#[test]
+fn pods_of_several_sizes_that_need_a_node_each_are_refused_for_certain() {
+    let apart = Shape { anti_affinity: vec![PodTerm { key: "host".into(), ..term("x") }], ..Shape::default() };
+    let listening = Shape { ports: vec![Lock { name: "TCP/80".into(), shared: false }], ..Shape::default() };
+    for rule in [apart, listening] {
+        let mut world = World::default();
+        (0..18).for_each(|index| _ = world.add(node(8, &[(RACK, "r"), ("host", &index.to_string())])));
+        let member =
+            |index: i64| world.pod_as(Shape { requests: shape(1 + index % 4).requests, ..rule.clone() }, app("x"));
+        let gang = Group { pods: (0..19).map(member).collect(), topology: Some(RACK.into()), ..parent(19, None, []) };
+        assert!(!world.shortfall(&gang).gave_up);
+        world.add(node(8, &[(RACK, "r"), ("host", "last")]));
+        assert_eq!(world.decide(&gang), Ok((0..19).collect()));
+    }
+}
+
+#[test]
 fn preferred_topology_takes_the_tightest_level_that_fits_and_else_the_fewest_domains() {
     // Racks of nodes 0-1, 2-4 | 5-8, 9-12 | 13, 14.
     let mut world = World::racks(&[2, 3, 4, 4, 1, 1]);
