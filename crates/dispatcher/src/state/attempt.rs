@@ -349,7 +349,7 @@ impl Dispatcher {
         let Some(group) = self.groups.get_mut(&id) else { return };
         let Some(Attempt { placements, turn, members, .. }) = group.attempt.take() else { return };
         group.concluded = Some(Concluded { at: self.now, turn, members });
-        placements.into_iter().for_each(|name| self.writes.urgent(Job::Forget(name), turn, self.now));
+        placements.into_iter().for_each(|name| self.writes.soon(Job::Forget(name), turn, self.now));
         self.pledge(id, false);
     }
 

@@ -17,6 +17,10 @@ use super::timers::Timers;
 /// Enough to keep kube-apiserver busy across a slow link, and well under its default limit of 200.
 const MOST_URGENT: usize = 64;
 const MOST_REPORTS: usize = 8;
+/// Under load, what can wait goes out in bursts. Writes that come together share the store's sync, which is most of
+/// what they cost.
+const BETWEEN_BURSTS: Duration = Duration::from_millis(500);
+const REPORTS_IN_A_BURST: usize = 32;
 const MOST_ASIDES: usize = 1024;
 const FIRST_RETRY: Duration = Duration::from_millis(100);
 const LONGEST_RETRY: Duration = Duration::from_secs(5);
@@ -66,6 +70,8 @@ pub(super) struct Writes {
     asides: std::collections::VecDeque<Job>,
     urgent_started: usize,
     reports_started: usize,
+    next_burst: Option<Instant>,
+    is_bursting: bool,
     /// For each write that the server has put off, until when. No other takes its place meanwhile, so a server that
     /// is overloaded gets fewer requests, and not the whole backlog one after another.
     resting: Vec<Instant>,
@@ -107,6 +113,12 @@ impl Writes {
         self.add(job, Some(turn), now, now);
     }
 
+    /// Adds a write that must keep up with bindings, but that nothing waits for.
+    pub(super) fn soon(&mut self, job: Job, turn: Turn, now: Instant) {
+        let at = self.next_burst.filter(|_| !self.urgent.is_empty()).unwrap_or(now);
+        self.add(job, Some(turn), at, now);
+    }
+
     pub(super) fn report(&mut self, job: Job, at: Instant, now: Instant) {
         self.add(job, None, at, now);
     }
@@ -143,6 +155,9 @@ impl Writes {
 
     pub(super) fn start_next(&mut self, now: Instant) -> Option<Job> {
         self.resting.retain(|until| *until > now);
+        if self.next_burst.is_none_or(|at| at <= now) {
+            (self.next_burst, self.is_bursting) = (Some(now + BETWEEN_BURSTS), true);
+        }
         while let Some(job) = self.delayed.pop_due(now) {
             self.make_due(job);
         }
@@ -160,6 +175,7 @@ impl Writes {
             self.reports_started += 1;
             self.reports.pop_front()?
         } else {
+            self.is_bursting = false;
             return None;
         };
         self.entries.get_mut(&job)?.state = State::Started(None);
@@ -185,9 +201,13 @@ impl Writes {
         !self.urgent.is_empty() && self.urgent_started + self.resting.len() < MOST_URGENT
     }
 
-    /// One report at a time goes out even under load, so that none waits for ever.
+    /// Some reports go out even under load, so that none waits for ever.
     fn can_start_report(&self) -> bool {
-        let most = if self.urgent.is_empty() { MOST_REPORTS } else { 1 };
+        let most = match (self.urgent.is_empty(), self.is_bursting) {
+            (true, _) => MOST_REPORTS,
+            (false, true) => REPORTS_IN_A_BURST,
+            (false, false) => 0,
+        };
         !self.reports.is_empty() && self.reports_started < most && self.resting.len() < MOST_REPORTS
     }
 
@@ -223,6 +243,22 @@ mod tests {
     use muster_engine::PodId;
 
     use super::*;
+
+    #[test]
+    fn under_load_reports_and_deletions_go_out_together() {
+        let (mut writes, start) = (Writes::default(), Instant::now());
+        (0..1000).for_each(|pod| writes.urgent(Job::Bind(PodId(pod)), Turn::first(0), start));
+        let started = |writes: &mut Writes, now| Vec::from_iter(std::iter::from_fn(|| writes.start_next(now)));
+        let binds = started(&mut writes, start);
+        (0..40).for_each(|pod| writes.report(Job::ReportPod(PodId(pod)), start, start));
+        writes.soon(Job::Forget("done".into()), Turn::first(1), start);
+        writes.finish(&binds[0], None, start);
+        assert!(matches!(started(&mut writes, start)[..], [Job::Bind(_)]));
+
+        writes.finish(&binds[1], None, start);
+        let burst = started(&mut writes, start + BETWEEN_BURSTS);
+        assert!(matches!(burst[0], Job::Forget(_)) && burst.len() == 1 + REPORTS_IN_A_BURST);
+    }
 
     #[test]
     fn a_server_that_asks_for_a_second_gets_one_round_of_requests_in_each() {
