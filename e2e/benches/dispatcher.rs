@@ -77,8 +77,7 @@ fn search_heavy(sizes: usize) -> [Vec<Value>; 2] {
         let name = format!("g{index}");
         let term = json!({ "topologyKey": HOST, "labelSelector": { "matchLabels": { "muster.sh/pod-group": name } } });
         let apart = json!({ "spec": { "affinity": { "podAntiAffinity": { REQUIRED: [term] } } } });
-        let size =
-            |index| json!({ "spec": { "containers": [container("main", &(1 + index % sizes).to_string(), 1)] } });
+        let size = |index: usize| json!({ "spec": { "containers": [container("main", &(1 + index % sizes).to_string(), 1)] } });
         let members =
             Vec::from_iter((0..19).map(|index| member(&name, index, 1).with(apart.clone()).with(size(index))));
         [pod_group(&name, 19).with(in_one(RACK))].into_iter().chain(members)
