@@ -25,6 +25,7 @@ static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 #[tokio::main]
 async fn main() -> ExitCode {
+    muster_pki::tls::configure_clients();
     match run(Cli::parse()).await {
         Ok(()) => ExitCode::SUCCESS,
         // Whatever was reading the output, such as head, has had enough.

@@ -3,6 +3,8 @@ use std::time::{Duration, SystemTime};
 
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, UnixTime};
+use rustls::{ClientConfig, NamedGroup, RootCertStore};
+use tokio_rustls::TlsConnector;
 
 use super::*;
 
@@ -52,4 +54,20 @@ fn a_renewal_is_taken_up_once_it_is_whole() {
         std::thread::sleep(Duration::from_secs(1));
         assert_eq!(live.current().certificate, expected.certificate);
     }
+}
+
+#[tokio::test]
+async fn clients_exchange_keys_the_quick_way() {
+    tls::configure_clients();
+    let credentials = Authority::generate().unwrap().server(&["localhost"]).unwrap();
+    let mut roots = RootCertStore::empty();
+    roots.add(CertificateDer::from_pem_slice(credentials.authority.as_bytes()).unwrap()).unwrap();
+    let config = ClientConfig::builder().with_root_certificates(roots).with_no_client_auth();
+    let (near, far) = tokio::io::duplex(1 << 16);
+    let (client, _server) = tokio::try_join!(
+        TlsConnector::from(std::sync::Arc::new(config)).connect("localhost".try_into().unwrap(), near),
+        tls::acceptor(&credentials, tls::Clients::Anonymous).unwrap().accept(far),
+    )
+    .unwrap();
+    assert_eq!(client.get_ref().1.negotiated_key_exchange_group().unwrap().name(), NamedGroup::X25519);
 }

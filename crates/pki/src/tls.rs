@@ -1,4 +1,4 @@
-//! The serving end of TLS, with credentials that may change.
+//! The choice of ciphers, and the serving end of TLS with credentials that may change.
 
 use std::io;
 use std::sync::Arc;
@@ -11,7 +11,9 @@ use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer, UnixTime};
 use rustls::server::WebPkiClientVerifier;
 use rustls::server::danger::{ClientCertVerified, ClientCertVerifier};
-use rustls::{CipherSuite, DigitallySignedStruct, DistinguishedName, RootCertStore, ServerConfig, SignatureScheme};
+use rustls::{
+    CipherSuite, DigitallySignedStruct, DistinguishedName, NamedGroup, RootCertStore, ServerConfig, SignatureScheme,
+};
 use tokio::net::{TcpListener, TcpStream};
 use tokio_rustls::TlsAcceptor;
 
@@ -36,20 +38,27 @@ pub enum Clients {
     Certified,
 }
 
-/// The ciphers that Muster's servers use.
 #[allow(deprecated, reason = "ring has no post-quantum key exchange, but kube and tonic already build it")]
-pub fn cryptography() -> Arc<CryptoProvider> {
+fn cryptography() -> CryptoProvider {
     let mut provider = ring::default_provider();
     // As in Go, the faster AES comes first.
     provider.cipher_suites.sort_by_key(|suite| suite.suite() != CipherSuite::TLS13_AES_128_GCM_SHA256);
-    Arc::new(provider)
+    // So does X25519. P-384 is far slower, and each bind in flight has a connection of its own.
+    provider.kx_groups.sort_by_key(|group| group.name() == NamedGroup::secp384r1);
+    provider
+}
+
+/// Gives every client in this process the ciphers of Muster's servers. Call it before the first is made.
+pub fn configure_clients() {
+    // Fails only if the choice has been made already.
+    let _ = cryptography().install_default();
 }
 
 /// Judges client certificates by the authorities in this PEM, if it has any.
 pub fn verifier(authorities: &str) -> Option<Arc<dyn ClientCertVerifier>> {
     let mut roots = RootCertStore::empty();
     roots.add_parsable_certificates(CertificateDer::pem_slice_iter(authorities.as_bytes()).filter_map(Result::ok));
-    WebPkiClientVerifier::builder_with_provider(roots.into(), cryptography()).build().ok()
+    WebPkiClientVerifier::builder_with_provider(roots.into(), cryptography().into()).build().ok()
 }
 
 pub(crate) fn acceptor(credentials: &Credentials, clients: Clients) -> Result<TlsAcceptor, Error> {
@@ -61,7 +70,7 @@ pub(crate) fn acceptor(credentials: &Credentials, clients: Clients) -> Result<Tl
             Clients::Certified => verifier(&credentials.authority).ok_or("there is no authority")?,
         };
         let chain = CertificateDer::pem_slice_iter(credentials.certificate.as_bytes()).collect::<Result<_, _>>()?;
-        let mut config = ServerConfig::builder_with_provider(provider)
+        let mut config = ServerConfig::builder_with_provider(provider.into())
             .with_safe_default_protocol_versions()?
             .with_client_cert_verifier(verifier)
             .with_single_cert(chain, PrivateKeyDer::from_pem_slice(credentials.key.as_bytes())?)?;
