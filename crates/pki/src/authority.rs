@@ -29,7 +29,7 @@ impl Authority {
     }
 
     fn generate_for(validity: Option<&Range<SystemTime>>) -> Result<Self, Error> {
-        let key = KeyPair::generate()?;
+        let key = new_key()?;
         let certificate = valid_for(authority_params(), validity).self_signed(&key)?.pem();
         Ok(Self { certificate, issuer: Issuer::new(authority_params(), key), terms: None })
     }
@@ -82,7 +82,7 @@ impl Authority {
         params.distinguished_name.push(DnType::CommonName, name);
         params.extended_key_usages = vec![usage];
         params.use_authority_key_identifier_extension = true;
-        let key = KeyPair::generate()?;
+        let key = new_key()?;
         let certificate = params.signed_by(&key, &self.issuer)?.pem();
         Ok(Credentials {
             authority: trusted.unwrap_or(&self.certificate).clone(),
@@ -133,6 +133,11 @@ fn valid_for(mut params: CertificateParams, validity: Option<&Range<SystemTime>>
         (params.not_before, params.not_after) = (validity.start.into(), validity.end.into());
     }
     params
+}
+
+/// Every handshake uses it, and P-256 is much faster than rcgen's own choice.
+fn new_key() -> Result<KeyPair, rcgen::Error> {
+    KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256)
 }
 
 fn authority_params() -> CertificateParams {

@@ -57,7 +57,7 @@ fn a_renewal_is_taken_up_once_it_is_whole() {
 }
 
 #[tokio::test]
-async fn clients_exchange_keys_the_quick_way() {
+async fn a_handshake_uses_the_quick_curves() {
     tls::configure_clients();
     let credentials = Authority::generate().unwrap().server(&["localhost"]).unwrap();
     let mut roots = RootCertStore::empty();
@@ -70,4 +70,5 @@ async fn clients_exchange_keys_the_quick_way() {
     )
     .unwrap();
     assert_eq!(client.get_ref().1.negotiated_key_exchange_group().unwrap().name(), NamedGroup::X25519);
+    assert_eq!(rcgen::KeyPair::from_pem(&credentials.key).unwrap().algorithm(), &rcgen::PKCS_ECDSA_P256_SHA256);
 }
