@@ -140,17 +140,18 @@ fn explanations() {
     );
 }
 
-/// The three settings take turns on one control plane.
+/// The three settings take turns on one control plane. It fills up, so each round begins with another.
 fn tracing() {
     let (cluster, (live, _exports)) = (Cluster::bare(), collector::collect());
     let endpoints = [String::new(), live, format!("http://127.0.0.1:{}", free_port())];
     let mut runs = [(); 3].map(|()| (Vec::new(), Vec::new()));
-    for run in 0..21 {
+    for run in 0..27 {
+        let setting = (run + run / 3) % 3;
         let mut command = muster(&["up", "--kubeconfig=kubeconfig", &format!("--data-dir=run{run}")]);
         let mut muster = Process::start(
             cluster.folder(),
             &format!("run{run}"),
-            command.env("OTEL_EXPORTER_OTLP_ENDPOINT", &endpoints[run % 3]),
+            command.env("OTEL_EXPORTER_OTLP_ENDPOINT", &endpoints[setting]),
         );
         until("Muster schedules", || muster.log().contains("the cluster is listed"));
         let (node_name, mut events) = (format!("n{run}"), binds(&cluster, "muster.sh/pod-group"));
@@ -165,21 +166,23 @@ fn tracing() {
                 .chain([pod_group(&name, 16)])
                 .collect::<Vec<Value>>()
         };
-        let (before, (times, cpus)) = (muster.cpu(), &mut runs[run % 3]);
-        times.push(milliseconds(|| {
+        let (before, (times, shares)) = (muster.cpu(), &mut runs[setting]);
+        let took = milliseconds(|| {
             std::thread::scope(|scope| {
                 scope.spawn(|| cluster.add((0..250).flat_map(gang)));
                 await_binds(&mut events, 4000);
             })
-        }));
-        cpus.push(muster.cpu() - before);
+        });
+        times.push(took);
+        // The control plane keeps the cores busy, so a slow spell of the machine cancels out.
+        shares.push(1e5 * (muster.cpu() - before) / took);
         muster.terminate();
     }
-    for (name, (times, cpus)) in ["no traces", "traces", "a dead collector"].into_iter().zip(runs) {
+    for (name, (times, shares)) in ["no traces", "traces", "a dead collector"].into_iter().zip(runs) {
         println!(
-            "{name}: 250 gangs of 16 are made and bound in {:.0} ms, on {:.2} s of Muster's CPU",
+            "{name}: 250 gangs of 16 are made and bound in {:.0} ms, while Muster takes {:.1}% of a core",
             median(times),
-            median(cpus)
+            median(shares)
         );
     }
 }
