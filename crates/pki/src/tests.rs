@@ -62,7 +62,12 @@ async fn a_handshake_uses_the_quick_curves() {
     let credentials = Authority::generate().unwrap().server(&["localhost"]).unwrap();
     let mut roots = RootCertStore::empty();
     roots.add(CertificateDer::from_pem_slice(credentials.authority.as_bytes()).unwrap()).unwrap();
-    let config = ClientConfig::builder().with_root_certificates(roots).with_no_client_auth();
+    let installed = rustls::crypto::CryptoProvider::get_default().unwrap().clone();
+    let config = ClientConfig::builder_with_provider(installed)
+        .with_safe_default_protocol_versions()
+        .unwrap()
+        .with_root_certificates(roots)
+        .with_no_client_auth();
     let (near, far) = tokio::io::duplex(1 << 16);
     let (client, _server) = tokio::try_join!(
         TlsConnector::from(std::sync::Arc::new(config)).connect("localhost".try_into().unwrap(), near),
