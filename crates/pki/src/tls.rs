@@ -48,7 +48,7 @@ fn cryptography() -> CryptoProvider {
     provider
 }
 
-/// Gives every client in this process the ciphers of Muster's servers. Call it before the first is made.
+/// Gives every client in this process Muster's order of ciphers. Call it before the first is made.
 pub fn configure_clients() {
     // Fails only if the choice has been made already.
     let _ = cryptography().install_default();
@@ -63,7 +63,9 @@ pub fn verifier(authorities: &str) -> Option<Arc<dyn ClientCertVerifier>> {
 
 pub(crate) fn acceptor(credentials: &Credentials, clients: Clients) -> Result<TlsAcceptor, Error> {
     let build = || {
-        let provider = cryptography();
+        let mut provider = cryptography();
+        // rustls would insist on it whenever it is offered, at the cost of a round trip. TLS 1.3 requires only P-256.
+        provider.kx_groups.retain(|group| group.name() != NamedGroup::secp384r1);
         let verifier = match clients {
             Clients::Anonymous => WebPkiClientVerifier::no_client_auth(),
             Clients::Unjudged => Arc::new(ProofOfKey(provider.signature_verification_algorithms)),
